@@ -1,0 +1,1 @@
+"""Accelerator lifecycle plugins for OpenStack Nova and Cyborg."""

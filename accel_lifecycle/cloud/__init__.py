@@ -1,0 +1,1 @@
+"""Clients for Cyborg and Placement."""

@@ -1,0 +1,1 @@
+"""The hooks that enabled_hooks can name."""

@@ -1,0 +1,1 @@
+"""The kernel's interfaces: sysfs, PCI, IOMMU groups and privileged writes."""

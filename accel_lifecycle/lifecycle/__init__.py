@@ -1,0 +1,1 @@
+"""The ledger, the reconciler and the inventory."""

@@ -1,0 +1,1 @@
+"""A simulated host and cloud, for tests, plugin authors and the demo."""

@@ -1,0 +1,27 @@
+import os
+import pathlib
+import tomllib
+
+import setuptools
+from setuptools.command import build_py
+
+PTH_FILE = 'accel_lifecycle.pth'
+
+
+class BuildWithPth(build_py.build_py):
+    """Put the .pth file that leads Nova to our driver into site-packages."""
+
+    def run(self):
+        super().run()
+        target = self.build_lib
+        if self.editable_mode:
+            target = self.get_finalized_command('install').install_lib
+        self.mkpath(target)
+        self.copy_file(PTH_FILE, os.path.join(target, PTH_FILE))
+
+
+# pbr reads the version from git, which shallow clones and archives cannot give.
+project = tomllib.loads(pathlib.Path('pyproject.toml').read_text())['project']
+os.environ['PBR_VERSION'] = project['version']
+
+setuptools.setup(pbr=True, cmdclass={'build_py': BuildWithPth})
