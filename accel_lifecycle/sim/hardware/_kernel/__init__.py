@@ -1,0 +1,1 @@
+"""The parts of Linux that stand between a card and sysfs."""

@@ -1,0 +1,1 @@
+"""Card models, one family to a module."""

@@ -1,0 +1,57 @@
+"""Cards that are nothing more than their PCI functions."""
+
+from typing import Unpack
+
+from accel_lifecycle.sim.hardware import _card
+from accel_lifecycle.sim.hardware._kernel import address as addresses
+from accel_lifecycle.sim.hardware._kernel import driver as drivers
+
+
+def function(
+    address: str,
+    vendor_id: str,
+    product_id: str,
+    class_code: str,
+    **options: Unpack[_card.Options],
+) -> _card.Card:
+    """Any one function. It has no driver unless given one."""
+    return _card.Card(
+        _card.FunctionSpec(address, vendor_id, product_id, class_code, **options)
+    )
+
+
+def bridge(address: str, **options: Unpack[_card.Options]) -> _card.Card:
+    """A PCIe switch port, for other cards to be ``behind``."""
+    port = drivers.Driver('pcieport')
+    return _card.Card(
+        _card.FunctionSpec(address, '11f8', '4128', '0604', port, **options)
+    )
+
+
+def gpu(
+    address: str,
+    product_id: str = '1eb8',
+    *,
+    audio: bool = False,
+    audio_driver: str | None = 'snd_hda_intel',
+    **options: Unpack[_card.Options],
+) -> _card.Card:
+    """An NVIDIA GPU with no vGPU manager, and optionally audio in the same group."""
+    class_code = '0300' if audio else '0302'
+    nvidia = drivers.Driver('nvidia')
+    main = _card.FunctionSpec(
+        address, '10de', product_id, class_code, nvidia, **options
+    )
+    if not audio:
+        return _card.Card(main)
+    options.update({'driver': audio_driver, 'iommu_group': main.address})
+    hda = drivers.Driver('snd_hda_intel')
+    second = addresses.shift(address, 1)
+    return _card.Card(
+        main, _card.FunctionSpec(second, '10de', '10f8', '0403', hda, **options)
+    )
+
+
+def inspur_fpga(address: str, **options: Unpack[_card.Options]) -> _card.Card:
+    """Inspur's FPGA card, which has no host driver."""
+    return function(address, '1bd4', 'a115', '1200', **options)
