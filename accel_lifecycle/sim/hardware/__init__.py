@@ -1,8 +1,50 @@
-"""A simulated Linux host with accelerators, for tests that have no hardware."""
+"""A simulated Linux host with accelerators, for tests that have no hardware.
 
-from accel_lifecycle.sim.hardware._card import Card
-from accel_lifecycle.sim.hardware._kernel.mdev import Mdev, MdevType
+A Machine keeps ``sys``, ``proc`` and ``dev`` in a folder, as plain files that any
+process can read. Inside ``intercept_writes()``, a write through
+``accel_lifecycle.host.attribute.write`` has the kernel's effects and errors::
+
+    machine = hardware.Machine(folder)
+    machine.plug(hardware.t4('0000:04:00.0'))
+    with machine.intercept_writes():
+        code_under_test(machine.sysfs_root)
+    assert machine.mdevs() == {}
+
+The kernel's behaviour was observed on Linux 6.1 and 6.12. The cards follow their
+vendors' documents and published listings, and were not compared with devices.
+There are no uevents, and a read never blocks.
+
+To model another card, describe its functions and subclass Driver::
+
+    class Acme(hardware.Driver):
+        def probe(self, binding):
+            def erase(text):
+                binding.set_text('state', 'clean')
+
+            binding.add({'state': 'dirty', 'erase': hardware.Writable(erase)})
+
+    def acme(address, **options):
+        return hardware.Card(
+            hardware.FunctionSpec(
+                address, '1234', '0001', '1200', Acme('acme'), **options
+            )
+        )
+
+For an mdev parent, give an MdevPool to MdevDriver. For VFs, give an Sriov to the
+FunctionSpec. A card is plugged into one machine at a time.
+"""
+
+from accel_lifecycle.sim.hardware._card import (
+    Card,
+    FunctionSpec,
+    Options,
+    Sriov,
+    VgpuType,
+)
+from accel_lifecycle.sim.hardware._kernel.driver import Binding, Driver, MdevDriver
+from accel_lifecycle.sim.hardware._kernel.mdev import Mdev, MdevPool, MdevType
 from accel_lifecycle.sim.hardware._kernel.pci import Function
+from accel_lifecycle.sim.hardware._kernel.tree import Entry, Link, Writable
 from accel_lifecycle.sim.hardware._kernel.vfio import Holder
 from accel_lifecycle.sim.hardware._machine import Machine
 from accel_lifecycle.sim.hardware._models.generic import (
@@ -11,22 +53,56 @@ from accel_lifecycle.sim.hardware._models.generic import (
     gpu,
     inspur_fpga,
 )
+from accel_lifecycle.sim.hardware._models.hgx import hgx_h100
+from accel_lifecycle.sim.hardware._models.intel_fpgas import IntelFpga, intel_fpga
 from accel_lifecycle.sim.hardware._models.nvidia_mdev import a10, a16, a100, t4, v100
+from accel_lifecycle.sim.hardware._models.nvidia_vfio import h200, l40s, rtx_pro_6000
+from accel_lifecycle.sim.hardware._models.rdma import RdmaDevice, rdma_device
+from accel_lifecycle.sim.hardware._models.shared_pools import gvt_g, mtty
+from accel_lifecycle.sim.hardware._models.sriov_gpus import amd_mxgpu, intel_flex
+from accel_lifecycle.sim.hardware._models.xilinx import alveo
+from accel_lifecycle.sim.hardware._writes import Fault, Write
 
 __all__ = [
+    'Binding',
     'Card',
+    'Driver',
+    'Entry',
+    'Fault',
     'Function',
+    'FunctionSpec',
     'Holder',
+    'IntelFpga',
+    'Link',
     'Machine',
     'Mdev',
+    'MdevDriver',
+    'MdevPool',
     'MdevType',
+    'Options',
+    'RdmaDevice',
+    'Sriov',
+    'VgpuType',
+    'Writable',
+    'Write',
     'a10',
     'a16',
     'a100',
+    'alveo',
+    'amd_mxgpu',
     'bridge',
     'function',
     'gpu',
+    'gvt_g',
+    'h200',
+    'hgx_h100',
     'inspur_fpga',
+    'intel_flex',
+    'intel_fpga',
+    'l40s',
+    'mtty',
+    'rdma_device',
+    'rtx_pro_6000',
     't4',
     'v100',
 ]

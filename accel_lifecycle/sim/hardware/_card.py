@@ -64,9 +64,13 @@ class FunctionSpec:
         self.class_code = addresses.hex_id(class_code, 6, 4).ljust(6, '0')
         self.sriov = sriov
         self.driver = options.get('driver', own_driver.name if own_driver else None)
-        self.iommu_group = options.get('iommu_group', self.address)
+        group = options.get('iommu_group', self.address)
+        self.iommu_group = (
+            addresses.normalize(group) if isinstance(group, str) else group
+        )
         self.numa_node = options.get('numa_node', 0)
-        self.behind = options.get('behind')
+        behind = options.get('behind')
+        self.behind = addresses.normalize(behind) if behind else None
         if own_driver is None and self.driver:
             own_driver = drivers.Driver(self.driver)
         self.own_driver = own_driver

@@ -6,7 +6,6 @@ import errno
 import os
 import pathlib
 import threading
-from typing import cast
 
 from accel_lifecycle.sim.hardware import _card, _writes
 from accel_lifecycle.sim.hardware._kernel import iommu as iommus
@@ -38,13 +37,14 @@ class Machine:
         self._cards: list[_card.Card] = []
         # eventlet leaves this lock native, so it also excludes tpool's threads.
         # Green threads need no excluding: nothing yields while it is held.
-        self._lock = threading.Condition(cast(threading.RLock, _thread.RLock()))
+        self._lock = threading.Condition(_thread.RLock())
         self._files = tree.Tree(self.folder)
         groups = iommus.Iommu(self._files)
         self._holds = vfio.Vfio(self._files, groups, self._lock)
         self._mdevs = mdev.MdevBus(self._files, groups, self._holds)
         self._pci = pci.PciBus(self._files, groups, self._holds, self._mdevs, iommu)
         self.refuse_busy = refuse_busy
+        self.set_hostname('localhost')
 
     @property
     def refuse_busy(self) -> bool:
@@ -184,6 +184,18 @@ class Machine:
             if device not in self._mdevs.mdevs():
                 self._device(device)
             return self._holds.open(device, pid, name, descriptors)
+
+    def hold_node(
+        self, node: str, pid: int | None = None, name: str = 'app'
+    ) -> vfio.Holder:
+        """Have a host process open a device node, such as ``/dev/dfl-port.0``."""
+        with self._lock:
+            return self._holds.open_node(node, pid, name)
+
+    def set_hostname(self, name: str) -> None:
+        """Set ``proc/sys/kernel/hostname``, which starts as ``localhost``."""
+        with self._lock:
+            self._files.put('/proc/sys/kernel/hostname', name)
 
     # The code under test
 

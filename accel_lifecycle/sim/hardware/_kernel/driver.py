@@ -45,9 +45,9 @@ class Binding:
         """Change what an attribute reads."""
         self._files.set_text(f'{self.path}/{name}', text)
 
-    def free_name(self, class_name: str, prefix: str, after: int = -1) -> int:
+    def free_number(self, class_name: str, prefix: str, first: int = 0) -> int:
         """Return the lowest N for which ``/sys/class/<class>/<prefix>N`` is free."""
-        number = after + 1
+        number = first
         while self._files.exists(f'/sys/class/{class_name}/{prefix}{number}'):
             number += 1
         return number

@@ -94,8 +94,6 @@ class PciBus:
 
     def add(self, spec: _card.FunctionSpec, physfn: Device | None = None) -> Device:
         """Add a function, on the driver that it has at boot."""
-        if spec.address in self.devices:
-            raise ValueError(f'There is already a function at {spec.address}')
         path = f'{self._upstream(spec, physfn)}/{spec.address}'
         binding = drivers.Binding(
             spec.address, path, self._files, self._groups, self._holds, self._mdevs

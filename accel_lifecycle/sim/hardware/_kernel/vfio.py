@@ -37,7 +37,7 @@ class Holder:
 
 @dataclasses.dataclass
 class _Open:
-    #: None once the device has been taken away from under its holder.
+    #: None outside VFIO, and once the device has been taken from its holder.
     group: iommu.Group | None
     group_link: str | None
     device_link: str | None
@@ -76,10 +76,7 @@ class Vfio:
         if any(h.pid != pid or h.device == device for h in self.holders_of(group)):
             raise tree.error(errno.EBUSY)
 
-        if pid is None:
-            pid = next(p for p in self._pids if not self._files.exists(f'/proc/{p}'))
-        if not self._files.exists(f'/proc/{pid}'):
-            self._files.put(f'/proc/{pid}', {'comm': name[:15], 'fd': {}})
+        pid = self._ensure_process(pid, name)
         opened = _Open(group, None, None)
         if descriptors != 'device':
             opened.group_link = self._add_descriptor(pid, group.node)
@@ -88,6 +85,15 @@ class Vfio:
         holder = Holder(device, pid, name, self._close)
         self._open[holder] = opened
         self.on_change(device)
+        return holder
+
+    def open_node(self, node: str, pid: int | None, name: str) -> Holder:
+        """Open a host driver's own device node, which shows only in /proc."""
+        if not self._files.exists(node):
+            raise tree.error(errno.ENOENT)
+        pid = self._ensure_process(pid, name)
+        holder = Holder(node, pid, name, self._close)
+        self._open[holder] = _Open(None, None, self._add_descriptor(pid, node))
         return holder
 
     def holders_of(self, group: iommu.Group) -> list[Holder]:
@@ -132,6 +138,13 @@ class Vfio:
     def close_all(self) -> None:
         for holder in list(self._open):
             holder.close()
+
+    def _ensure_process(self, pid: int | None, name: str) -> int:
+        if pid is None:
+            pid = next(p for p in self._pids if not self._files.exists(f'/proc/{p}'))
+        if not self._files.exists(f'/proc/{pid}'):
+            self._files.put(f'/proc/{pid}', {'comm': name[:15], 'fd': {}})
+        return pid
 
     def _add_descriptor(self, pid: int, target: str) -> str:
         path = f'/proc/{pid}/fd/{next(self._descriptors)}'

@@ -9,14 +9,23 @@ from accel_lifecycle.sim.hardware import _card
 Pinning: TypeAlias = Literal['type', 'size']
 
 
+def mixes(
+    wanted: _card.VgpuType, in_use: Sequence[_card.VgpuType], pinning: Pinning
+) -> bool:
+    """Whether a type can share the GPU with those in use."""
+    if not in_use:
+        return True
+    if pinning == 'size':
+        return in_use[0].framebuffer_mb == wanted.framebuffer_mb
+    return in_use[0] == wanted
+
+
 def remaining(
     wanted: _card.VgpuType, in_use: Sequence[_card.VgpuType], pinning: Pinning
 ) -> int:
     """Count how many more vGPUs of a time-sliced type fit on the GPU."""
-    if in_use:
-        same_size = in_use[0].framebuffer_mb == wanted.framebuffer_mb
-        if not (same_size if pinning == 'size' else in_use[0] == wanted):
-            return 0
+    if not mixes(wanted, in_use, pinning):
+        return 0
     return max(wanted.max_instances - len(in_use), 0)
 
 
