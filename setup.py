@@ -20,8 +20,17 @@ class BuildWithPth(build_py.build_py):
         self.copy_file(PTH_FILE, os.path.join(target, PTH_FILE))
 
 
+class Distribution(setuptools.Distribution):
+    """Supply our build command, since pbr overwrites ``cmdclass``."""
+
+    def get_command_class(self, command):
+        if command == 'build_py':
+            return BuildWithPth
+        return super().get_command_class(command)
+
+
 # pbr reads the version from git, which shallow clones and archives cannot give.
 project = tomllib.loads(pathlib.Path('pyproject.toml').read_text())['project']
 os.environ['PBR_VERSION'] = project['version']
 
-setuptools.setup(pbr=True, cmdclass={'build_py': BuildWithPth})
+setuptools.setup(pbr=True, distclass=Distribution)

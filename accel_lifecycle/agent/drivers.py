@@ -1,0 +1,101 @@
+"""Our Cyborg drivers. They report what the hardware can hold, and touch nothing."""
+
+from typing import Any, ClassVar
+
+from cyborg.accelerator.drivers import driver
+from cyborg.conf import CONF
+from oslo_log import log as logging
+
+from accel_lifecycle import errors
+from accel_lifecycle.agent import objects
+from accel_lifecycle.conf.settings import Settings
+from accel_lifecycle.lifecycle import survey
+from accel_lifecycle.lifecycle.notes import Notes
+from accel_lifecycle.lifecycle.reports import Report, Reports
+from accel_lifecycle.model.offer import Family
+
+LOG = logging.getLogger(__name__)
+
+
+class _Driver(driver.GenericDriver):  # type: ignore[misc]
+    family: ClassVar[Family]
+
+    def __init__(self) -> None:
+        self._settings = Settings.load(CONF)
+        self._kinds = survey.load_kinds(
+            self._settings, Notes(self._settings.state_path / 'agent')
+        )
+        self._reports = Reports(self._settings)
+        # Without its memory the agent would drop devices, so damage stops it here.
+        self._known = self._reports.read()
+        self._unsaved = False
+        self._withheld: set[str] = set()
+
+    def discover(self) -> list[Any]:
+        """Never raises, since that would lose the devices of every driver."""
+        try:
+            reports = self._look()
+        except Exception:
+            LOG.exception('Discovery failed. Reporting the same devices as before.')
+            reports = [r for r in self._known.values() if r.family is self.family]
+        return [objects.device(self._settings.host, report) for report in reports]
+
+    def update(self, control_path: object, image_path: str) -> bool:
+        raise NotImplementedError('This driver does not update firmware.')
+
+    def get_stats(self) -> dict[str, Any]:
+        raise NotImplementedError('This driver collects no statistics.')
+
+    def _look(self) -> list[Report]:
+        self._recall()
+        look = survey.Survey(self._settings, self._kinds)
+        reports, withheld = self._reports.update(self._known, look, self.family)
+        # A card that has moved to another driver keeps its record, for the handles.
+        retired = {
+            address for address, old in self._known.items() if old.family is self.family
+        } - {report.address for report in reports}
+        retired = {address for address in retired if not look.offer(address)}
+        for offer in withheld:
+            if offer.withheld not in self._withheld:
+                LOG.warning('Not offering %s: %s', offer.address, offer.withheld)
+        self._withheld = {offer.withheld for offer in withheld}
+
+        self._known |= {report.address: report for report in reports}
+        for address in retired:
+            del self._known[address]
+        try:
+            self._reports.write(self._known.values())
+            self._unsaved = False
+        except errors.StateError as error:
+            LOG.error('%s', error)
+            self._unsaved = True
+        return reports
+
+    def _recall(self) -> None:
+        """Learn what the other drivers have reported."""
+        try:
+            stored = self._reports.read()
+        except errors.StateError as error:
+            LOG.error('%s', error)
+            return
+        if self._unsaved:
+            stored |= {a: r for a, r in self._known.items() if r.family is self.family}
+        self._known = stored
+
+
+class VgpuDriver(_Driver):
+    """``lifecycle_vgpu_driver``"""
+
+    family = Family.VGPU
+
+
+class FpgaDriver(_Driver):
+    """``lifecycle_fpga_driver``"""
+
+    family = Family.FPGA
+
+
+class PciDriver(_Driver):
+    """``lifecycle_pci_driver``"""
+
+    family = Family.PCI

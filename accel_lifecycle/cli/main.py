@@ -1,0 +1,58 @@
+"""The ``accel-lifecycle`` command."""
+
+import argparse
+from importlib import metadata
+import logging
+import sys
+from typing import Any
+
+from cliff import app, commandmanager
+
+from accel_lifecycle import errors
+from accel_lifecycle.cli import text
+
+
+class App(app.App):
+    def __init__(self) -> None:
+        super().__init__(
+            description='Accelerator lifecycle tools for OpenStack Nova and Cyborg.',
+            version=metadata.version('accel-lifecycle'),
+            command_manager=commandmanager.CommandManager('accel_lifecycle.cli'),
+            deferred_help=True,
+        )
+
+    def build_option_parser(self, *args: Any, **kwargs: Any) -> argparse.ArgumentParser:
+        parser = super().build_option_parser(*args, **kwargs)
+        parser.prog = 'accel-lifecycle'
+        parser.add_argument(
+            '--config-file',
+            action='append',
+            default=[],
+            metavar='FILE',
+            help='A file with the [accel_lifecycle] group; may be repeated. By '
+            "default, the first readable one of Nova's and Cyborg's.",
+        )
+        return parser
+
+    def configure_logging(self) -> None:
+        super().configure_logging()
+        if not self.options.debug:
+            for handler in logging.getLogger().handlers:
+                handler.addFilter(_without_traceback)
+
+    def interact(self) -> None:
+        """There is no interactive mode: with no command, show which there are."""
+        self.run(['help'])
+
+
+def _without_traceback(record: logging.LogRecord) -> bool:
+    error = record.msg
+    message = record.getMessage()
+    if isinstance(error, errors.Error):
+        message = f'{message} [{error.code}]'
+    record.msg, record.args, record.exc_info = text.printable(message), (), None
+    return True
+
+
+def main(argv: list[str] | None = None) -> int:
+    return App().run(sys.argv[1:] if argv is None else argv)

@@ -1,0 +1,49 @@
+"""How nova-compute reaches Cyborg: as a service, never with a request's token."""
+
+import functools
+from typing import Any
+
+from keystoneauth1 import exceptions, loading, service_token
+from oslo_config import cfg
+
+from accel_lifecycle import errors
+from accel_lifecycle.cloud.service import Service
+from accel_lifecycle.conf import options
+
+_FALLBACK_GROUP = 'service_user'
+
+
+def cyborg_service(conf: cfg.ConfigOpts, timeout: float) -> Service:
+    """Bad credentials options raise ConfigError now. Absent ones fail only a call."""
+    loading.register_auth_conf_options(conf, options.GROUP)
+    loading.register_session_conf_options(conf, options.GROUP)
+    own = conf[options.GROUP]
+    group = options.GROUP if own.auth_type or own.auth_section else _FALLBACK_GROUP
+    try:
+        auth = loading.load_auth_from_conf_options(conf, group)
+    except (exceptions.ClientException, cfg.Error) as error:
+        raise errors.ConfigError(
+            f'[{group}] auth_type = {conf[group].auth_type}: {error}. Correct the '
+            'credentials in that group.'
+        ) from error
+    connect = functools.partial(_connect, conf, group, auth, timeout)
+    return Service('Cyborg', connect, timeout)
+
+
+def _connect(conf: cfg.ConfigOpts, group: str, auth: Any, timeout: float) -> Any:
+    if auth is None:
+        raise errors.ConfigError(
+            f'there are no credentials in [{options.GROUP}] or [{_FALLBACK_GROUP}]'
+        )
+    from openstack import connection
+
+    # Cyborg binds and unbinds only for a caller that has a service token too.
+    session = loading.load_session_from_conf_options(
+        conf,
+        group,
+        auth=service_token.ServiceTokenAuthWrapper(auth, auth),
+        timeout=timeout,
+    )
+    return connection.Connection(
+        session=session, oslo_conf=conf, service_types=['accelerator']
+    ).accelerator

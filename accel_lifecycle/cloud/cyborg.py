@@ -1,0 +1,143 @@
+"""The parts of Cyborg's API that we use.
+
+The SDK's own resources will not do: they ignore the filter by server, drop the
+handle's UUID and all but the first new ARQ, and cannot bind a set at once.
+"""
+
+from collections.abc import Mapping, Sequence
+import dataclasses
+from typing import Any
+
+from accel_lifecycle import errors
+from accel_lifecycle.cloud.service import Refused, Service
+from accel_lifecycle.model.address import PciAddress
+from accel_lifecycle.model.claim import Arq
+from accel_lifecycle.model.grant import Group
+from accel_lifecycle.model.offer import Handle
+
+BOUND = 'Bound'
+BINDING = 'BindStarted'
+INITIAL = 'Initial'
+
+_ARQS = '/accelerator_requests'
+
+
+class AlreadyBound(errors.CloudError):
+    """The server has a set of ARQs, and Cyborg allows only one."""
+
+
+@dataclasses.dataclass(frozen=True)
+class ArqRecord:
+    """An ARQ as Cyborg has it now."""
+
+    arq: Arq
+    state: str
+    server: str
+    group: int
+
+    @classmethod
+    def parse(cls, data: Mapping[str, Any]) -> 'ArqRecord':
+        state = data.get('state') or BOUND
+        handle = None
+        if state == BOUND and data.get('attach_handle_type'):
+            handle = Handle(
+                {str(k): str(v) for k, v in data['attach_handle_info'].items()},
+                data['attach_handle_type'],
+                data.get('attach_handle_uuid') or '',
+            )
+        return cls(
+            Arq(
+                uuid=data['uuid'],
+                provider=data.get('device_rp_uuid') or '',
+                handle=handle,
+            ),
+            state,
+            data.get('instance_uuid') or '',
+            data.get('device_profile_group_id') or 0,
+        )
+
+
+class Cyborg:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    def profile_groups(self, name: str) -> list[Group]:
+        found = self._service.get(
+            '/device_profiles', 'device_profiles', params={'name': name}
+        )
+        # The filter takes a comma for a list of names.
+        for profile in found:
+            if profile['name'] == name:
+                try:
+                    return [Group.parse(group) for group in profile['groups']]
+                except ValueError as error:
+                    raise errors.AllocationError(
+                        f'Device profile {name!r} has a bad amount ({error}). Create '
+                        'the profile again.'
+                    ) from error
+        raise errors.AllocationError(
+            f'Cyborg has no device profile {name!r}. Create it, or correct the flavor.'
+        )
+
+    def create_arqs(self, profile: str, timeout: float) -> list[ArqRecord]:
+        reply = self._service.request(
+            'POST', _ARQS, json={'device_profile_name': profile}, timeout=timeout
+        )
+        return [ArqRecord.parse(each) for each in reply.body['arqs']]
+
+    def bind(
+        self,
+        targets: Sequence[tuple[Arq, str]],
+        server: str,
+        project: str,
+        timeout: float,
+    ) -> None:
+        """Start binding each ARQ on its provider. The paired name is the agent's."""
+        patches = {
+            arq.uuid: [
+                {'op': 'add', 'path': f'/{field}', 'value': value}
+                for field, value in (
+                    ('hostname', host),
+                    ('device_rp_uuid', arq.provider),
+                    ('instance_uuid', server),
+                    ('project_id', project),
+                )
+            ]
+            for arq, host in targets
+        }
+        try:
+            self._service.request(
+                'PATCH', _ARQS, json=patches, headers=_version('2.1'), timeout=timeout
+            )
+        except Refused as error:
+            if 'already has accelerator requests' in str(error):
+                raise AlreadyBound(str(error)) from error
+            raise
+
+    def arq(self, uuid: str) -> ArqRecord | None:
+        reply = self._service.request('GET', f'{_ARQS}/{uuid}', allow=[404])
+        return None if reply.status == 404 else ArqRecord.parse(reply.body)
+
+    def arqs_of(self, server: str) -> list[ArqRecord]:
+        """Slow in a large cloud, where Cyborg loads every ARQ. Prefer :meth:`arq`."""
+        found = self._service.get(_ARQS, 'arqs', params={'instance': server})
+        return [r for r in map(ArqRecord.parse, found) if r.server == server]
+
+    def delete_arq(self, uuid: str) -> None:
+        """One at a time, since Cyborg deletes none of a list if one is missing."""
+        self._service.request('DELETE', _ARQS, allow=[404], params={'arqs': uuid})
+
+    def is_disabled(self, host: str, card: PciAddress) -> bool:
+        """Whether an operator has run ``device disable`` on one of our devices."""
+        devices = self._service.get(
+            '/devices', 'devices', params={'hostname': host}, headers=_version('2.3')
+        )
+        return any(
+            device.get('status') == 'maintaining'
+            and f'"{card}"' in (device.get('vendor_board_info') or '')
+            for device in devices
+        )
+
+
+def _version(number: str) -> dict[str, str]:
+    return {'OpenStack-API-Version': f'accelerator {number}'}

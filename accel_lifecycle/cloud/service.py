@@ -1,0 +1,89 @@
+"""One OpenStack service, over an openstacksdk proxy's raw HTTP methods."""
+
+from collections.abc import Callable, Collection
+import dataclasses
+from typing import Any
+
+from accel_lifecycle import errors
+
+
+@dataclasses.dataclass(frozen=True)
+class Reply:
+    status: int
+    #: The decoded JSON, or None where there is none.
+    body: Any
+
+
+class Refused(errors.CloudError):
+    """The service answered, and said no."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Service:
+    """Connects when first used, and again after a failure.
+
+    :param connect: gives the proxy.
+    """
+
+    def __init__(self, name: str, connect: Callable[[], Any], timeout: float) -> None:
+        self._timeout = timeout
+        self._name = name
+        self._connect = connect
+        self._proxy: Any = None
+
+    def request(
+        self, method: str, url: str, allow: Collection[int] = (), **options: Any
+    ) -> Reply:
+        """Raise CloudError unless the request succeeds, or its status is allowed."""
+        options.setdefault('timeout', self._timeout)
+        try:
+            proxy = self._proxy = self._proxy or self._connect()
+            response = proxy.request(
+                url, method, raise_exc=False, connect_retries=0, **options
+            )
+        except Exception as error:
+            # A proxy that was made during an outage has not found the API's version.
+            self._proxy = None
+            raise errors.CloudError(
+                f'{self._name} did not answer {method} {url}: {error}. Check that it '
+                'is running, and our endpoint and credentials for it.'
+            ) from error
+
+        try:
+            body = response.json() if response.content else None
+        except ValueError:
+            body = None
+        status = response.status_code
+        if status >= 300 and status not in allow:
+            raise Refused(
+                f'{self._name} answered {method} {url} with {status}: '
+                f'{_reason(body, response.text)}. {self._next_step(status)}',
+                status,
+            )
+        return Reply(status, body)
+
+    def get(self, url: str, key: str, **options: Any) -> Any:
+        """One member of the JSON object at ``url``."""
+        body = self.request('GET', url, **options).body
+        if not isinstance(body, dict) or key not in body:
+            raise errors.CloudError(
+                f'{self._name} answered GET {url} without {key!r}. Check our endpoint '
+                'for it.'
+            )
+        return body[key]
+
+    def _next_step(self, status: int) -> str:
+        if status in (401, 403):
+            return (
+                'Check the credentials, and that they have the admin and service roles.'
+            )
+        return f"Look for the cause in {self._name}'s log."
+
+
+def _reason(body: Any, text: str) -> str:
+    if isinstance(body, dict):
+        text = str(body.get('error_message') or body.get('faultstring') or text)
+    return ' '.join(text.split())[:300]

@@ -1,0 +1,346 @@
+"""``compute_driver = accel_lifecycle.LibvirtDriver``
+
+Nova has no hook framework, so this subclass supplies one. It says what each of
+Nova's methods means for a server's devices, and leaves the work to others.
+"""
+
+from collections.abc import Iterator
+import contextlib
+from typing import Any
+
+from nova import exception
+from nova.compute import task_states
+from nova.virt.libvirt import config as vconfig
+from nova.virt.libvirt import driver
+from oslo_log import log as logging
+
+from accel_lifecycle import errors
+from accel_lifecycle.compute import hypervisor, nova_inventory
+from accel_lifecycle.compute.adapter import Adapter
+from accel_lifecycle.compute.manager import logged
+from accel_lifecycle.compute.requests import Start
+
+LOG = logging.getLogger(__name__)
+
+_NOT_MOVABLE_LIVE = (
+    'A server with accel_lifecycle:device_profile cannot be {}, since the state of its '
+    'device would be lost. {} it instead.'
+)
+
+
+class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._accel = Adapter(self)
+        self._vgpu_counts: tuple[dict[str, int], dict[str, int]] | None = None
+
+    # Start-up and the periodic task
+
+    def init_host(self, host: str) -> None:
+        super().init_host(host)
+        self._accel.manager.start_up()
+
+    def _start_inactive_mediated_devices(self) -> None:
+        # In Nova, one definition whose parent is late or full stops the service.
+        flags = (
+            driver.libvirt.VIR_CONNECT_LIST_NODE_DEVICES_CAP_MDEV
+            | driver.libvirt.VIR_CONNECT_LIST_NODE_DEVICES_INACTIVE
+        )
+        for device in self._host.list_all_devices(flags):
+            with logged(f'start {device.name()}'):
+                self._host.device_start(device)
+
+    def get_available_resource(self, nodename: str) -> Any:
+        # Unlike update_provider_tree, this is not part of a boot, and holds no lock.
+        self._accel.manager.repair(nodename)
+        return super().get_available_resource(nodename)
+
+    # Inventory
+
+    def update_provider_tree(
+        self, provider_tree: Any, nodename: str, *args: Any, **kwargs: Any
+    ) -> None:
+        cache = self.virtapi.reportclient._provider_tree
+        nova_inventory.forget_cyborgs_providers(provider_tree, cache, nodename)
+        super().update_provider_tree(provider_tree, nodename, *args, **kwargs)
+        self._accel.manager.report_inventory(
+            nova_inventory.TreeInventory(
+                provider_tree, nodename, self._accel.allocations
+            )
+        )
+
+    def _get_gpu_inventories(self) -> Any:
+        self._vgpu_counts = None
+        if self.supported_vgpu_types:
+            parents = super()._count_mdev_capable_devices(self.supported_vgpu_types)
+            try:
+                self._vgpu_counts = nova_inventory.count_vgpus(
+                    self._accel.settings.sysfs_root, parents, self._accel.allocations
+                )
+            except errors.SysfsError as error:
+                LOG.warning("Going by libvirt's count of vGPUs: %s", error)
+        return super()._get_gpu_inventories()
+
+    def _count_mediated_devices(self, enabled_mdev_types: Any) -> Any:
+        if self._vgpu_counts:
+            return self._vgpu_counts[0]
+        return super()._count_mediated_devices(enabled_mdev_types)
+
+    def _count_mdev_capable_devices(self, enabled_mdev_types: Any) -> Any:
+        if self._vgpu_counts:
+            return self._vgpu_counts[1]
+        return super()._count_mdev_capable_devices(enabled_mdev_types)
+
+    def _get_mediated_devices(self, types: Any = None) -> Any:
+        # Nova lists mdevs and then looks each up. A release may land in between.
+        found = []
+        for name in self._host.list_mediated_devices() or ():
+            with hypervisor.unless_gone('VIR_ERR_NO_NODE_DEVICE'):
+                found.append(self._get_mediated_device_information(name))
+        return [each for each in found if not types or each['type'] in types]
+
+    # Operations that start a guest
+
+    def spawn(
+        self,
+        context: Any,
+        instance: Any,
+        image_meta: Any,
+        injected_files: Any,
+        admin_password: Any,
+        allocations: Any,
+        network_info: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        start = Start(
+            allocations=allocations or {},
+            accel_info=kwargs.get('accel_info'),
+            network_info=network_info,
+        )
+        with self._accel.starting(instance, 'spawn', start):
+            super().spawn(
+                context, instance, image_meta, injected_files, admin_password,
+                allocations, network_info, *args, **kwargs,
+            )  # fmt: skip
+
+    def _hard_reboot(
+        self,
+        context: Any,
+        instance: Any,
+        network_info: Any,
+        share_info: Any,
+        block_device_info: Any = None,
+        accel_info: Any = None,
+    ) -> Any:
+        start = Start(accel_info=accel_info, network_info=network_info)
+        with self._accel.starting(instance, 'a hard reboot', start):
+            return super()._hard_reboot(
+                context,
+                instance,
+                network_info,
+                share_info,
+                block_device_info,
+                accel_info,
+            )
+
+    def resume_state_on_host_boot(
+        self, context: Any, instance: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        self._accel.manager.wait_for_parents(instance.uuid)
+        with self._resuming(instance, 'a host reboot'):
+            super().resume_state_on_host_boot(context, instance, *args, **kwargs)
+
+    def resume(self, context: Any, instance: Any, *args: Any, **kwargs: Any) -> None:
+        with self._resuming(instance, 'a resume'):
+            super().resume(context, instance, *args, **kwargs)
+
+    def rescue(self, context: Any, instance: Any, *args: Any, **kwargs: Any) -> None:
+        with self._resuming(instance, 'a rescue'):
+            super().rescue(context, instance, *args, **kwargs)
+
+    def unrescue(self, context: Any, instance: Any) -> None:
+        with self._resuming(instance, 'an unrescue'):
+            super().unrescue(context, instance)
+
+    def finish_migration(
+        self,
+        context: Any,
+        migration: Any,
+        instance: Any,
+        disk_info: Any,
+        network_info: Any,
+        image_meta: Any,
+        resize_instance: bool,
+        allocations: Any,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        start = Start(allocations=allocations or {}, network_info=network_info)
+        with self._accel.starting(instance, 'a move', start):
+            super().finish_migration(
+                context, migration, instance, disk_info, network_info, image_meta,
+                resize_instance, allocations, *args, **kwargs,
+            )  # fmt: skip
+
+    def finish_revert_migration(
+        self,
+        context: Any,
+        instance: Any,
+        network_info: Any,
+        migration: Any,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        start = Start(reverting=migration.uuid, network_info=network_info)
+        with self._accel.starting(instance, 'a revert', start):
+            super().finish_revert_migration(
+                context, instance, network_info, migration, *args, **kwargs
+            )
+
+    def check_source_migrate_data_at_dest(
+        self,
+        ctxt: Any,
+        instance: Any,
+        migrate_data: Any,
+        migration: Any,
+        limits: Any,
+        allocs: Any,
+    ) -> Any:
+        # Nova notes the mdevs in instance_claimed_mdevs, which holds them from here on.
+        with self._accel.starting(
+            instance, 'live migration', Start(allocations=allocs or {})
+        ):
+            return super().check_source_migrate_data_at_dest(
+                ctxt, instance, migrate_data, migration, limits, allocs
+            )
+
+    def _resuming(
+        self, instance: Any, name: str
+    ) -> contextlib.AbstractContextManager[None]:
+        start = Start(resuming=True, network_info=_cached_ports(instance))
+        return self._accel.starting(instance, name, start)
+
+    # What goes into the guest
+
+    def _allocate_mdevs(self, allocations: Any) -> Any:
+        outfit = self._accel.outfit
+        if outfit and outfit.served.vgpus:
+            return list(outfit.vgpus)
+        # Nova fails on a provider that is not its own, on this host.
+        tree = self.provider_tree
+        return super()._allocate_mdevs(
+            {
+                uuid: each
+                for uuid, each in (allocations or {}).items()
+                if tree
+                and uuid in tree.get_provider_uuids(self._accel.allocations.node)
+            }
+        )
+
+    def _allocate_cyborg_mdevs(self, accel_info: Any) -> Any:
+        return super()._allocate_cyborg_mdevs(self._left_to_nova(accel_info))
+
+    def _get_guest_xml(
+        self, *args: Any, mdevs: Any = None, accel_info: Any = None, **kwargs: Any
+    ) -> Any:
+        if outfit := self._accel.outfit:
+            novas = [uuid for uuid in mdevs or () if uuid not in outfit.outdated]
+            mdevs = list(dict.fromkeys([*outfit.mdevs, *novas]))
+        return super()._get_guest_xml(
+            *args, mdevs=mdevs, accel_info=self._left_to_nova(accel_info), **kwargs
+        )
+
+    def _guest_add_accel_pci_devices(self, guest: Any, accel_info: Any) -> None:
+        super()._guest_add_accel_pci_devices(guest, accel_info)
+        outfit = self._accel.outfit
+        for hostdev in outfit.hostdevs if outfit else ():
+            device = vconfig.LibvirtConfigGuestHostdevPCI()
+            device.domain, device.bus, device.slot, device.function = (
+                hostdev.address.hex_fields
+            )
+            device.managed = 'yes' if hostdev.managed else 'no'
+            guest.add_device(device)
+
+    def _left_to_nova(self, accel_info: Any) -> Any:
+        outfit = self._accel.outfit
+        if not (outfit and accel_info):
+            return accel_info
+        return [arq for arq in accel_info if arq['uuid'] not in outfit.arqs]
+
+    # Operations after which a device may be unwanted
+
+    def cleanup(self, context: Any, instance: Any, *args: Any, **kwargs: Any) -> Any:
+        with self._accel.manager.operation(instance.uuid, 'the removal of its domain'):
+            self._accel.forget(instance.uuid)
+            if instance.task_state == task_states.REBUILDING:
+                self._accel.rebuilding.add(instance.uuid)
+            return super().cleanup(context, instance, *args, **kwargs)
+
+    def cleanup_lingering_instance_resources(self, instance: Any) -> None:
+        with self._accel.manager.operation(instance.uuid, 'a failed move'):
+            super().cleanup_lingering_instance_resources(instance)
+            self._accel.manager.surrender(instance.uuid)
+
+    def migrate_disk_and_power_off(
+        self,
+        context: Any,
+        instance: Any,
+        dest: Any,
+        flavor: Any,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        self._accel.check_move(instance, flavor)
+        with self._accel.manager.operation(instance.uuid, 'the start of a move'):
+            disk_info = super().migrate_disk_and_power_off(
+                context, instance, dest, flavor, *args, **kwargs
+            )
+            # Cyborg allows a server one set of ARQs, and the destination needs it.
+            self._accel.manager.surrender(instance.uuid, only_arqs=True)
+            return disk_info
+
+    def confirm_migration(
+        self, context: Any, migration: Any, instance: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        with self._accel.manager.operation(instance.uuid, 'a confirmed move'):
+            if migration.source_compute != migration.dest_compute:
+                self._accel.manager.surrender(instance.uuid)
+            super().confirm_migration(context, migration, instance, *args, **kwargs)
+
+    def post_live_migration_at_source(
+        self, context: Any, instance: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        with self._accel.manager.operation(instance.uuid, 'a live migration'):
+            super().post_live_migration_at_source(context, instance, *args, **kwargs)
+
+    def rollback_live_migration_at_destination(
+        self, context: Any, instance: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        with self._accel.manager.operation(instance.uuid, 'a failed live migration'):
+            super().rollback_live_migration_at_destination(
+                context, instance, *args, **kwargs
+            )
+
+    # Operations that a movable server cannot take
+
+    def suspend(self, context: Any, instance: Any) -> None:
+        if self._accel.has_movable_arqs(instance):
+            reason = _NOT_MOVABLE_LIVE.format('suspended', 'Stop or shelve')
+            raise exception.InstanceFaultRollback(
+                exception.InstanceSuspendFailure(reason=reason)
+            )
+        super().suspend(context, instance)
+
+    def check_can_live_migrate_source(
+        self, context: Any, instance: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        if self._accel.has_movable_arqs(instance):
+            reason = _NOT_MOVABLE_LIVE.format('live-migrated', 'Cold-migrate')
+            raise exception.MigrationPreCheckError(reason=reason)
+        return super().check_can_live_migrate_source(context, instance, *args, **kwargs)
+
+
+def _cached_ports(instance: Any) -> Iterator[Any]:
+    """Read only if someone asks, since Nova may have to load them first."""
+    yield from instance.get_network_info()

@@ -1,0 +1,162 @@
+"""``arq``: Cyborg's devices, whether nova-conductor or we bind their ARQs."""
+
+from collections.abc import Iterable, Sequence
+
+from oslo_log import log as logging
+
+from accel_lifecycle import errors
+from accel_lifecycle.cloud import cyborg
+from accel_lifecycle.compute import handles
+from accel_lifecycle.compute.binder import Binder
+from accel_lifecycle.compute.hooks import base
+from accel_lifecycle.model import grant as grants
+from accel_lifecycle.model.claim import Binding
+from accel_lifecycle.model.flavor import Flavor
+
+LOG = logging.getLogger(__name__)
+
+
+class ArqHook(base.Hook):
+    def __init__(self, context: base.Context) -> None:
+        super().__init__(context)
+        self._ledger = context.keeper.ledger
+        self._binder = Binder(context.cyborg, self._ledger, context.settings)
+
+    def prepare(self, request: base.Request) -> base.Served:
+        keeper = self.context.keeper
+        server = request.server
+        binding = self._binding(request)
+        arqs = {arq.uuid: arq for arq in binding.arqs} if binding else {}
+        self._ledger.surrender(
+            server,
+            lambda claim: bool(claim.arq) and claim.arq not in arqs,
+            lambda other: other != binding,
+        )
+        if binding is None:
+            return base.Served()
+
+        allocated = request.allocation.cyborg if request.allocation else ()
+        by_provider = {grant.provider.uuid: grant for grant in allocated}
+        claims = {claim.arq: claim for claim in self._ledger.read().of(server).claims}
+        for arq in arqs.values():
+            if arq.uuid in claims:
+                keeper.renew(claims[arq.uuid])
+            elif not handles.is_for_nova(arq):
+                wanted, candidates = handles.resolve(
+                    self.context, arq, by_provider.get(arq.provider)
+                )
+                keeper.acquire(server, candidates, wanted, arq.uuid)
+        return base.Served(arqs=True, providers=_covered(allocated, binding))
+
+    def check_move(
+        self, old: Flavor, new: Flavor, allocation: grants.Allocation
+    ) -> None:
+        if profile := new.movable_profile:
+            groups = self.context.cyborg.profile_groups(profile)
+            grants.match(profile, groups, allocation.cyborg)
+        elif old.movable_profile:
+            # Without Cyborg we could neither delete the ARQs nor revert.
+            self.context.cyborg.profile_groups(old.movable_profile)
+
+    def release(self, server: str, cards: frozenset[str]) -> None:
+        self._binder.delete_surrendered(server)
+
+    def repair(self, node: str) -> None:
+        self._binder.delete_surrendered()
+
+    def _binding(self, request: base.Request) -> Binding | None:
+        """The server's ARQs, all bound on this host, and recorded in the ledger."""
+        flavor = request.flavor
+        recorded = next(
+            (b for b in self._ledger.read().of(request.server).bindings if b.usable),
+            None,
+        )
+        if request.allocation is None and recorded and not request.arqs:
+            return recorded
+        if flavor.movable_profile and flavor.cyborg_profile:
+            raise errors.AllocationError(
+                'The flavor has both accel:device_profile and '
+                'accel_lifecycle:device_profile. Remove one of them.'
+            )
+        if flavor.movable_profile:
+            return self._movable(request, recorded)
+        if flavor.cyborg_profile:
+            return self._bound_by_nova(request)
+        return None
+
+    def _movable(self, request: base.Request, recorded: Binding | None) -> Binding:
+        profile = request.flavor.movable_profile
+        allocated = request.allocation.cyborg if request.allocation else ()
+        if (
+            recorded
+            and recorded.profile == profile
+            and {arq.provider for arq in recorded.arqs}
+            == _covered(allocated, recorded)
+            == {grant.provider.uuid for grant in allocated}
+            and self._still_stands(recorded)
+        ):
+            return recorded
+        groups = self.context.cyborg.profile_groups(profile)
+        chosen = grants.match(profile, groups, allocated)
+        # Cyborg may give the old handles to anyone, so their devices must go first.
+        self._ledger.surrender(request.server, lambda c: bool(c.arq), lambda b: True)
+        self.context.keeper.release_surrendered(request.server, 'its ARQ is replaced')
+        providers = [grant.provider for grant in chosen]
+        return self._binder.bind(request.server, request.project_id, profile, providers)
+
+    def _still_stands(self, binding: Binding) -> bool:
+        try:
+            records = [self.context.cyborg.arq(arq.uuid) for arq in binding.arqs]
+        except errors.CloudError as error:
+            LOG.warning('Going by the ledger for server %s: %s', binding.server, error)
+            return True
+        return all(
+            r and r.state == cyborg.BOUND and r.server == binding.server
+            for r in records
+        )
+
+    def _bound_by_nova(self, request: base.Request) -> Binding:
+        records = request.arqs or self.context.cyborg.arqs_of(request.server)
+        _check_bound(request, records)
+        binding = Binding(
+            server=request.server,
+            profile=request.flavor.cyborg_profile,
+            arqs=tuple(
+                sorted((record.arq for record in records), key=lambda a: a.uuid)
+            ),
+            movable=False,
+        )
+        self._ledger.put_binding(binding)
+        return binding
+
+
+def _check_bound(request: base.Request, records: Sequence[cyborg.ArqRecord]) -> None:
+    if not records:
+        raise errors.AllocationError(
+            f'The server has no ARQs for device profile {request.flavor.profile!r}. '
+            'Shelve and unshelve it, so that Nova binds new ones.'
+        )
+    for record in records:
+        arq = record.arq
+        if arq.handle is None:
+            raise errors.CloudError(
+                f'ARQ {arq.uuid} is {record.state}, not Bound. Look for the cause in '
+                "cyborg-conductor's log."
+            )
+        if request.allocation and arq.provider not in {
+            grant.provider.uuid for grant in request.allocation.cyborg
+        }:
+            raise errors.AllocationError(
+                f'ARQ {arq.uuid} is bound on provider {arq.provider}, where the server '
+                'has no allocation on this host. Shelve and unshelve the server.'
+            )
+
+
+def _covered(allocated: Iterable[grants.Grant], binding: Binding) -> frozenset[str]:
+    """The providers that have an ARQ for every unit. A Xilinx card has two."""
+    bound = [arq.provider for arq in binding.arqs]
+    return frozenset(
+        grant.provider.uuid
+        for grant in allocated
+        if bound.count(grant.provider.uuid) >= sum(grant.resources.values())
+    )

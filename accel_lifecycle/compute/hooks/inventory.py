@@ -1,0 +1,146 @@
+"""``inventory``: lets Placement allocate exactly what the host can give."""
+
+import collections
+from collections.abc import Collection
+
+from oslo_concurrency import lockutils
+from oslo_log import log as logging
+
+from accel_lifecycle import errors
+from accel_lifecycle.compute.hooks import base
+from accel_lifecycle.host import mdev
+from accel_lifecycle.lifecycle import inventory
+from accel_lifecycle.lifecycle.survey import Survey
+from accel_lifecycle.model import traits
+from accel_lifecycle.model.address import PciAddress
+from accel_lifecycle.model.grant import Provider
+from accel_lifecycle.model.offer import split_provider_name
+
+LOG = logging.getLogger(__name__)
+
+_ATTEMPTS = 5
+
+
+class InventoryHook(base.Hook):
+    def __init__(self, context: base.Context) -> None:
+        super().__init__(context)
+        self._placement = context.placement
+        self._locks = lockutils.Semaphores()
+        self._root = ''
+
+    def report_inventory(self, inventory: base.NovaInventory) -> None:
+        inventory.add_host_trait(traits.HOST)
+        parents = inventory.vgpu_parents()
+        if not parents:
+            return
+        try:
+            claims = self.context.keeper.ledger.read().claims
+        except errors.StateError:
+            for parent in parents:
+                inventory.hold_back(parent)
+            return
+        stuck = collections.Counter(c.device.parent for c in claims if c.stuck)
+        root = self.context.settings.sysfs_root
+        for parent, type_id in parents.items():
+            if not mdev.Parent.named(root, parent).supports(type_id):
+                inventory.hold_back(parent)
+            elif stuck[parent]:
+                inventory.hold_back(parent, stuck[parent])
+
+    def release(self, server: str, cards: frozenset[str]) -> None:
+        if cards and self._root:
+            self._assert_reserved(cards)
+
+    def repair(self, node: str) -> None:
+        # Before Nova's first report, the host has no provider.
+        for provider in self._placement.providers(name=node):
+            self._root = provider.uuid
+            self._assert_reserved()
+
+    def _assert_reserved(self, cards: Collection[str] | None = None) -> None:
+        """On the providers of these cards and their IOMMU groups, or on all of ours."""
+        survey = self.context.survey()
+        # Placement refuses a filter on a trait that nobody has reported yet.
+        for provider in self._placement.providers(in_tree=self._root):
+            address = split_provider_name(provider.name)[1]
+            if not (address and provider.is_cyborgs):
+                continue
+            if cards is None or _is_affected(survey, address, cards):
+                try:
+                    with self._locks.get(provider.uuid):
+                        self._update(provider, address)
+                except errors.CloudError as error:
+                    LOG.error('Could not update provider %s: %s', provider.name, error)
+
+    def _update(self, provider: Provider, address: PciAddress) -> None:
+        for _ in range(_ATTEMPTS):
+            promised = self._placement.traits(provider)
+            if traits.DEVICE not in promised:
+                return
+            current, generation = self._placement.inventories(provider)
+            allocatable, reason = self._allocatable(address, promised, current)
+            wanted = {
+                name: {**each, 'reserved': max(0, each['total'] - allocatable)}
+                for name, each in current.items()
+            }
+            if wanted == current or self._is_disabled(provider, address, current):
+                return
+            if self._placement.set_inventories(provider, wanted, generation):
+                for each in wanted.values():
+                    LOG.info(
+                        'Reserved %d of %d on %s: %s',
+                        each['reserved'],
+                        each['total'],
+                        provider.name,
+                        reason or 'nothing is held back any more.',
+                    )
+                return
+        raise errors.CloudError('it kept changing. The periodic task will try again.')
+
+    def _allocatable(
+        self, address: PciAddress, promised: frozenset[str], classes: Collection[str]
+    ) -> tuple[int, str]:
+        keeper = self.context.keeper
+        try:
+            found = inventory.take(
+                self.context.survey(),
+                keeper.ledger,
+                keeper.failures.set_aside(),
+                address,
+            )
+        except errors.Error as error:
+            return 0, str(error)
+        if not found:
+            return 0, 'the card is missing, or no device_spec selects it.'
+        stock, offer = found[0], found[0].offer
+        if stock.allocatable and not (
+            offer.resource_class in classes and offer.is_described_by(promised)
+        ):
+            return 0, 'the provider does not describe what the card now holds.'
+        return stock.allocatable, stock.reason
+
+    def _is_disabled(
+        self,
+        provider: Provider,
+        address: PciAddress,
+        current: dict[str, dict[str, int]],
+    ) -> bool:
+        """``device disable`` reserves everything. Only Cyborg knows if that is why."""
+        if any(each['reserved'] < each['total'] for each in current.values()):
+            return False
+        host = split_provider_name(provider.name)[0]
+        # Cyborg files devices under the name of the host's provider.
+        nodes = [root.name for root in self._placement.providers(uuid=self._root)]
+        return any(
+            self.context.cyborg.is_disabled(name, address)
+            for name in dict.fromkeys([*nodes, host])
+        )
+
+
+def _is_affected(survey: Survey, address: PciAddress, cards: Collection[str]) -> bool:
+    if str(address) in cards:
+        return True
+    try:
+        return any(str(f.address) in cards for f in survey.bus[address].group_endpoints)
+    except errors.Error:
+        return False

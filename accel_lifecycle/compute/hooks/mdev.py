@@ -1,0 +1,75 @@
+"""``mdev``: Nova's own vGPUs, which need no Cyborg."""
+
+from collections.abc import Iterator
+import uuid
+
+from accel_lifecycle import errors
+from accel_lifecycle.compute.hooks import base
+from accel_lifecycle.host import mdev
+from accel_lifecycle.model.claim import Claim
+from accel_lifecycle.model.device import Device, Origin
+from accel_lifecycle.model.grant import VgpuGrant
+
+
+class MdevHook(base.Hook):
+    def prepare(self, request: base.Request) -> base.Served:
+        keeper = self.context.keeper
+        server = request.server
+        claims = [claim for claim in keeper.claims_of(server) if not claim.arq]
+        if request.allocation is None:
+            for claim in claims:
+                keeper.renew(claim)
+            # With no claim to go by, Nova gives the guest what its domain names.
+            return base.Served(vgpus=bool(claims))
+
+        kept: list[Claim] = []
+        missing: list[VgpuGrant] = []
+        for grant in request.allocation.vgpus:
+            amount = sum(grant.resources.values())
+            has = [claim for claim in claims if claim.device.parent == grant.parent]
+            kept += has[:amount]
+            missing += [grant] * (amount - len(has))
+        keeper.ledger.surrender(server, lambda c: c in claims and c not in kept)
+        for claim in kept:
+            keeper.renew(claim)
+        for grant in missing:
+            wanted = f'a vGPU of type {grant.type_id} on {grant.parent}'
+            keeper.acquire(server, self._candidates(request, grant), wanted)
+        return base.Served(vgpus=True)
+
+    def _candidates(self, request: base.Request, grant: VgpuGrant) -> Iterator[Device]:
+        """The guest's present mdev, else a new one, else an idle one that we found."""
+
+        def device(name: str, origin: Origin, type_id: str = grant.type_id) -> Device:
+            return Device(
+                kind='mdev',
+                card=grant.parent,
+                parent=grant.parent,
+                type_id=type_id,
+                uuid=name,
+                origin=origin,
+            )
+
+        parent = mdev.Parent.named(self.context.settings.sysfs_root, grant.parent)
+        existing = parent.mdevs()
+        for name in request.domain.mdevs if request.domain else ():
+            if name in existing:
+                yield device(name, Origin.FOUND, existing[name])
+            elif request.resuming and not self._exists(device(name, Origin.FOUND)):
+                yield device(name, Origin.FOUND)
+
+        if not parent.supports(grant.type_id):
+            raise errors.DeviceMissing(
+                f'{grant.parent} does not offer the mdev type '
+                f'{grant.type_id or "that it had"}. Check the card, its driver and '
+                "Nova's [devices] group."
+            )
+        if parent.available(grant.type_id):
+            yield device(str(uuid.uuid4()), Origin.CREATED)
+        # Nova counts every mdev of the type in the card's total, whoever made it.
+        for name, type_id in parent.mdevs().items():
+            if type_id == grant.type_id:
+                yield device(name, Origin.FOUND)
+
+    def _exists(self, device: Device) -> bool:
+        return self.context.keeper.kind_of(device).is_prepared(device)

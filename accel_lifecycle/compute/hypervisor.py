@@ -1,0 +1,153 @@
+"""libvirt, through the connection that Nova's driver has."""
+
+from collections.abc import Callable, Iterator
+import contextlib
+from typing import Any, TypeVar
+from xml.etree import ElementTree
+
+from nova.virt.libvirt import driver as nova_driver
+
+from accel_lifecycle import errors
+from accel_lifecycle.host import bounded
+from accel_lifecycle.model.address import PciAddress
+from accel_lifecycle.model.device import Device, Domain, Hostdev
+
+T = TypeVar('T')
+
+
+def node_device_name(parent: str) -> str:
+    """libvirt's name for a PCI address. Any other parent has such a name already."""
+    if ':' not in parent:
+        return parent
+    return '_'.join(('pci', *PciAddress.parse(parent).hex_fields))
+
+
+def parent_name(node_device: str) -> str:
+    """The inverse of :func:`node_device_name`."""
+    try:
+        _, domain, bus, slot, function = node_device.split('_')
+        return str(PciAddress.parse(f'{domain}:{bus}:{slot}.{function}'))
+    except ValueError:
+        return node_device
+
+
+def has_code(error: Exception, name: str) -> bool:
+    """Whether an error is libvirt's, with the code of that name."""
+    libvirt = nova_driver.libvirt
+    return isinstance(error, libvirt.libvirtError) and bool(
+        error.get_error_code() == getattr(libvirt, name)
+    )
+
+
+class Libvirt:
+    """A :class:`~accel_lifecycle.devices.base.Hypervisor` that never waits for ever."""
+
+    def __init__(self, driver: Any, timeout: float) -> None:
+        self._driver = driver
+        self._timeout = timeout
+
+    def domains(self) -> list[Domain]:
+        return self._call('list the domains', lambda: list(self._domains()))
+
+    def domain(self, server: str) -> Domain | None:
+        def find() -> Domain | None:
+            with unless_gone('VIR_ERR_NO_DOMAIN'):
+                return _parse(self._host.get_connection().lookupByUUIDString(server))
+            return None
+
+        return self._call(f'look up domain {server}', find)
+
+    def knows_mdev(self, device: Device) -> bool:
+        return self._call(f'look up {device}', lambda: self._find(device) is not None)
+
+    def start_mdev(self, device: Device) -> None:
+        def start() -> None:
+            if (defined := self._find(device)) is not None and defined.isPersistent():
+                self._host.device_start(defined)
+            else:
+                parent = node_device_name(device.parent)
+                self._driver._create_mdev(parent, device.type_id, uuid=device.uuid)
+
+        self._call(f'create {device}', start)
+
+    def undefine_mdev(self, device: Device) -> None:
+        def undefine() -> None:
+            with unless_gone('VIR_ERR_NO_NODE_DEVICE'):
+                if (found := self._find(device)) is not None and found.isPersistent():
+                    found.undefine()
+
+        self._call(f'undefine {device}', undefine)
+
+    def destroy_mdev(self, device: Device) -> None:
+        def destroy() -> None:
+            with unless_gone('VIR_ERR_NO_NODE_DEVICE'):
+                if (found := self._find(device)) is not None and found.isActive():
+                    found.destroy()
+
+        self._call(f'remove {device}', destroy)
+
+    def detach(self, address: PciAddress) -> None:
+        self._call(f'detach {address}', lambda: self._function(address).dettach())
+
+    def reattach(self, address: PciAddress) -> None:
+        self._call(f'reattach {address}', lambda: self._function(address).reAttach())
+
+    @property
+    def _host(self) -> Any:
+        return self._driver._host
+
+    def _domains(self) -> Iterator[Domain]:
+        for domain in self._host.list_instance_domains(only_running=False):
+            with unless_gone('VIR_ERR_NO_DOMAIN'):
+                yield _parse(domain)
+
+    def _function(self, address: PciAddress) -> Any:
+        return self._host.device_lookup_by_name(node_device_name(str(address)))
+
+    def _find(self, device: Device) -> Any:
+        stem = f'mdev_{device.uuid.replace("-", "_")}'
+        with unless_gone('VIR_ERR_NO_NODE_DEVICE'):
+            parent = node_device_name(device.parent).removeprefix('pci_')
+            return self._host.device_lookup_by_name(f'{stem}_{parent}')
+        # The rest of the name depends on libvirt's version and the kind of parent.
+        for name in self._host.list_mediated_devices():
+            if name.startswith(stem):
+                with unless_gone('VIR_ERR_NO_NODE_DEVICE'):
+                    return self._host.device_lookup_by_name(name)
+        return None
+
+    def _call(self, what: str, function: Callable[[], T]) -> T:
+        try:
+            # Under eventlet, Nova already runs libvirt's calls in real threads.
+            return bounded.call(function, self._timeout, native=False)
+        except Exception as error:
+            raise errors.HypervisorError(
+                f'libvirt could not {what}: {error}. Look for the cause in its log.'
+            ) from error
+
+
+@contextlib.contextmanager
+def unless_gone(code: str) -> Iterator[None]:
+    """Skip the rest of the block if what it is about has just gone."""
+    try:
+        yield
+    except Exception as error:
+        if not has_code(error, code):
+            raise
+
+
+def _parse(domain: Any) -> Domain:
+    mdevs, hostdevs = [], []
+    for device in ElementTree.fromstring(domain.XMLDesc(0)).iterfind('devices/*'):
+        source = device.find('source/address')
+        if source is None:
+            continue
+        if device.get('type') == 'mdev':
+            mdevs.append(source.attrib['uuid'].lower())
+        elif device.get('type') in ('pci', 'hostdev') and 'slot' in source.attrib:
+            fields = (source.get(k, '0') for k in ('domain', 'bus', 'slot', 'function'))
+            address = PciAddress(*(int(field, 16) for field in fields))
+            hostdevs.append(Hostdev(address, device.get('managed') == 'yes'))
+    return Domain(
+        domain.UUIDString(), bool(domain.isActive()), tuple(mdevs), tuple(hostdevs)
+    )

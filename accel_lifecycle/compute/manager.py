@@ -1,0 +1,224 @@
+"""Runs the hooks and the keeper around server operations. It knows no Nova method."""
+
+from collections.abc import Callable, Collection, Iterator
+import contextlib
+import dataclasses
+import time
+
+from oslo_log import log as logging
+
+from accel_lifecycle import errors
+from accel_lifecycle.compute.hooks.base import (
+    Context,
+    Hook,
+    NovaInventory,
+    Request,
+    Served,
+)
+from accel_lifecycle.conf import plugins
+from accel_lifecycle.model.claim import Claim
+from accel_lifecycle.model.device import Hostdev
+from accel_lifecycle.model.flavor import Flavor
+from accel_lifecycle.model.grant import Allocation
+
+LOG = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Outfit:
+    """The devices that go into a guest's XML."""
+
+    mdevs: tuple[str, ...]
+    #: Those of the mdevs that are Nova's own vGPUs.
+    vgpus: tuple[str, ...]
+    hostdevs: tuple[Hostdev, ...]
+    #: The ARQs that these devices serve.
+    arqs: frozenset[str]
+    served: Served
+    #: The mdevs of the server's old domain that it must not get again.
+    outdated: frozenset[str]
+
+
+@contextlib.contextmanager
+def logged(what: str) -> Iterator[None]:
+    """For work that must not fail the operation around it, and that is tried again."""
+    try:
+        yield
+    except errors.Error as error:
+        LOG.error('Could not %s: %s', what, error)
+    except Exception:
+        LOG.exception('Could not %s', what)
+
+
+class Manager:
+    """One for each driver object.
+
+    :param departed: picks the servers that no longer belong on this host.
+    :param forget: stops the driver from expecting such a server.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        departed: Callable[[Collection[str]], set[str]],
+        forget: Callable[[str], None],
+    ) -> None:
+        self._context = context
+        self._keeper = context.keeper
+        self._departed = departed
+        self._forget = forget
+        self._started = time.monotonic()
+        classes = plugins.load(plugins.HOOKS, list(context.settings.enabled_hooks))
+        self._hooks: dict[str, Hook] = {
+            name: cls(context) for name, cls in classes.items()
+        }
+
+    def start_up(self) -> None:
+        self._started = time.monotonic()
+        with logged('reconcile at start-up'):
+            self._keeper.sweep('nova-compute found it left over at start-up')
+        self._tell('start up', lambda hook: hook.start_up())
+
+    def repair(self, node: str) -> None:
+        with logged('reconcile'):
+            self._sweep()
+        self._tell('repair', lambda hook: hook.repair(node))
+
+    def report_inventory(self, inventory: NovaInventory) -> None:
+        self._tell('report inventory', lambda hook: hook.report_inventory(inventory))
+
+    def check_move(self, old: Flavor, new: Flavor, allocation: Allocation) -> None:
+        for hook in self._hooks.values():
+            hook.check_move(old, new, allocation)
+
+    @contextlib.contextmanager
+    def operation(self, server: str, name: str) -> Iterator[None]:
+        """Nothing is taken from the server meanwhile; afterwards, all it can spare."""
+        before = self._claims(server)
+        try:
+            with self._keeper.turns.operation(server):
+                yield
+        finally:
+            if server not in self._keeper.turns.in_flight():
+                with logged(f'release the devices of server {server}'):
+                    self._end(server, name, before)
+
+    def prepare(self, request: Request) -> Outfit:
+        """Have every hook claim its devices. Call this during an operation."""
+        served = Served()
+        for hook in self._hooks.values():
+            served |= self._prepare(hook, request)
+        claims = self._keeper.claims_of(request.server)
+        # These are on vfio-pci only because libvirt put them there for this guest.
+        domain = request.domain
+        rebound = (
+            {h for h in domain.hostdevs if h.managed}
+            if domain and domain.running
+            else set()
+        )
+        hostdevs = [
+            Hostdev(h.address, h.managed or Hostdev(h.address, True) in rebound)
+            for claim in claims
+            for h in self._keeper.kind_of(claim.device).hostdevs(claim.device)
+        ]
+        return Outfit(
+            mdevs=tuple(c.device.uuid for c in claims if c.device.uuid),
+            vgpus=tuple(c.device.uuid for c in claims if c.device.uuid and not c.arq),
+            hostdevs=tuple(dict.fromkeys(hostdevs)),
+            arqs=frozenset(claim.arq for claim in claims),
+            served=served,
+            outdated=_outdated(request, served),
+        )
+
+    def record_start(self, server: str, *, succeeded: bool) -> None:
+        """A VF can be wedged while sysfs looks normal. The next guest tries another."""
+        for claim in self._claims(server):
+            if succeeded:
+                self._keeper.failures.forgive(claim.device.parent)
+            else:
+                self._keeper.failures.record(claim.device.parent, certain=False)
+
+    def surrender(self, server: str, *, only_arqs: bool = False) -> None:
+        """The server is leaving, though its domain may stay for now."""
+        with logged(f'give up the devices of server {server}'):
+            self._keeper.ledger.surrender(
+                server, lambda claim: bool(claim.arq) or not only_arqs, lambda b: True
+            )
+
+    def wait_for_parents(self, server: str) -> None:
+        """After a host reboot, a card's driver or VFs may come later than we do."""
+        deadline = self._started + self._context.settings.parent_timeout
+        for claim in self._claims(server):
+            with logged(f'look for {claim.device}'):
+                kind = self._keeper.kind_of(claim.device)
+                while not kind.is_present(claim.device) and time.monotonic() < deadline:
+                    time.sleep(0.2)
+
+    def _prepare(self, hook: Hook, request: Request) -> Served:
+        try:
+            return hook.prepare(request)
+        except errors.DeviceBusy as error:
+            LOG.debug('Looking for leftovers, since %s', error)
+        # What is in the way may be a leftover that no sweep has come to yet.
+        with logged('make room'):
+            self._keeper.release_surrendered(
+                request.server, 'the server needs the room'
+            )
+            self._sweep(wait=self._context.settings.device_timeout)
+        return hook.prepare(request)
+
+    def _end(self, server: str, name: str, before: list[Claim]) -> None:
+        try:
+            book = self._keeper.ledger.read().of(server)
+        except errors.StateError:
+            # The periodic task reports this, without a line for every plain server.
+            return
+        if book.servers or before:
+            cards = frozenset(c.device.card for c in (*before, *book.claims) if c.arq)
+            with logged(f'reconcile server {server}'):
+                self._keeper.settle(server, f'it is not needed after {name}')
+            self._tell('release', lambda hook: hook.release(server, cards))
+
+    def _sweep(self, wait: float = 0) -> None:
+        with logged('ask Nova where its servers are'):
+            self._surrender_departed()
+        self._keeper.sweep('no guest or operation needs it', wait)
+
+    def _surrender_departed(self) -> None:
+        keeper = self._keeper
+        book = keeper.ledger.read()
+        holders = {claim.server for claim in book.claims if not claim.surrendered}
+        holders |= {b.server for b in book.bindings if not b.surrendered}
+        if not holders:
+            return
+
+        def running() -> set[str]:
+            return {
+                domain.uuid for domain in keeper.hypervisor.domains() if domain.running
+            }
+
+        for server in self._departed(holders - running() - keeper.turns.in_flight()):
+            # Ask again, now that no operation can bring the server back meanwhile.
+            with keeper.turns.settling(server) as ours:
+                if ours and self._departed({server} - running()):
+                    self._forget(server)
+                    self.surrender(server)
+
+    def _claims(self, server: str) -> list[Claim]:
+        try:
+            return self._keeper.claims_of(server)
+        except errors.StateError:
+            return []
+
+    def _tell(self, what: str, event: Callable[[Hook], None]) -> None:
+        for name, hook in self._hooks.items():
+            with logged(f'{what} in the {name} hook'):
+                event(hook)
+
+
+def _outdated(request: Request, served: Served) -> frozenset[str]:
+    """Nova passes on the old domain's mdevs. That is right only for those it serves."""
+    allocation = request.allocation
+    has_vgpus = allocation.vgpus if allocation else not request.flavor.movable_profile
+    novas = (has_vgpus and not served.vgpus) or (request.arqs and not served.arqs)
+    return frozenset(request.domain.mdevs if request.domain and not novas else ())

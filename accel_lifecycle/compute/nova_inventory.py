@@ -1,0 +1,70 @@
+"""The providers that Nova itself reports."""
+
+import collections
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from accel_lifecycle.compute import hypervisor
+from accel_lifecycle.compute.allocations import Allocations
+from accel_lifecycle.host import mdev
+from accel_lifecycle.model.grant import Provider
+
+
+class TreeInventory:
+    """A :class:`~accel_lifecycle.compute.hooks.base.NovaInventory` on Nova's tree."""
+
+    def __init__(self, tree: Any, node: str, allocations: Allocations) -> None:
+        self._tree = tree
+        self._node = node
+        self._allocations = allocations
+        names = (tree.data(uuid).name for uuid in tree.get_provider_uuids(node))
+        self._vgpu_providers = {
+            parent: name for name in names if (parent := allocations.vgpu_parent(name))
+        }
+
+    def add_host_trait(self, trait: str) -> None:
+        self._tree.add_traits(self._node, trait)
+
+    def vgpu_parents(self) -> Mapping[str, str]:
+        return {p: self._allocations.vgpu_type(p) for p in self._vgpu_providers}
+
+    def hold_back(self, parent: str, amount: int | None = None) -> None:
+        name = self._vgpu_providers[parent]
+        inventories = self._tree.data(name).inventory
+        for each in inventories.values():
+            each['reserved'] = min(each['total'], amount or each['total'])
+        self._tree.update_inventory(name, inventories)
+
+
+def forget_cyborgs_providers(tree: Any, cache: Any, node: str) -> None:
+    """Take Cyborg's providers out of the tree that Nova reports, and of its cache.
+
+    Once Cyborg deletes a provider that Nova has cached, every boot on the host fails.
+    They must leave both: Nova deletes what is in its cache but not in the tree.
+    """
+    if not cache.exists(node):
+        return
+    for uuid in tree.get_provider_uuids(node):
+        if tree.exists(uuid) and Provider(uuid, tree.data(uuid).name, '').is_cyborgs:
+            if cache.exists(uuid):
+                cache.remove(uuid)
+            tree.remove(uuid)
+
+
+def count_vgpus(
+    sysfs_root: str, node_devices: Iterable[str], allocations: Allocations
+) -> tuple[dict[str, int], dict[str, int]]:
+    """The mdevs on each parent and the room for more, as Nova wants them.
+
+    Nova asks libvirt, which leaves some mdevs out and counts defined ones that do not
+    exist. It also asks twice, and a boot or delete may come in between.
+    """
+    used: dict[str, int] = collections.defaultdict(int)
+    free: dict[str, int] = collections.defaultdict(int)
+    for name in node_devices:
+        parent = hypervisor.parent_name(name)
+        type_id = allocations.vgpu_type(parent)
+        mdevs, free[name] = mdev.Parent.named(sysfs_root, parent).census(type_id)
+        if count := list(mdevs.values()).count(type_id):
+            used[name] = count
+    return used, free

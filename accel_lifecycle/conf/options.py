@@ -1,0 +1,83 @@
+"""The ``[accel_lifecycle]`` options."""
+
+from oslo_config import cfg
+
+GROUP = 'accel_lifecycle'
+
+OPTS = [
+    cfg.ListOpt(
+        'enabled_hooks',
+        default=['mdev', 'arq', 'inventory'],
+        help="The hooks that nova-compute runs. mdev serves Nova's own vGPUs, arq "
+        "serves Cyborg's devices, and inventory keeps Placement true.",
+    ),
+    cfg.StrOpt('sysfs_root', default='/sys', help='Where sysfs is mounted.'),
+    cfg.StrOpt(
+        'state_path',
+        default='/var/lib/accel-lifecycle',
+        help='nova-compute writes to the subfolder compute, and cyborg-agent to the '
+        'subfolder agent. Both must be local to the host, and outlive a reboot.',
+    ),
+    cfg.MultiStrOpt(
+        'device_spec',
+        default=[],
+        help='A JSON object, or a list of them, that selects cards for Cyborg. Repeat '
+        'the option as needed, and keep it the same in nova.conf and cyborg.conf. '
+        'The keys are address, vendor_id, product_id, vgpu_types, max_instances, '
+        'resource_class, traits, iommu_group and bundle.',
+    ),
+    cfg.ListOpt(
+        'nova_config_files',
+        default=['/etc/nova/nova.conf', '/etc/nova/nova-compute.conf'],
+        help='Where cyborg-agent and the command line look for the devices that are '
+        "Nova's own, which are never offered. An unreadable file is passed over.",
+    ),
+    cfg.FloatOpt(
+        'request_timeout',
+        default=15,
+        min=0.1,
+        help='Seconds that nova-compute waits for one answer from Cyborg or Placement.',
+    ),
+    cfg.FloatOpt(
+        'bind_timeout',
+        default=120,
+        min=0.1,
+        help="Seconds in which Cyborg must make and bind a movable server's ARQs, "
+        'FPGA programming included.',
+    ),
+    cfg.FloatOpt(
+        'device_timeout',
+        default=30,
+        min=0.1,
+        help='Seconds that libvirt or the kernel may take to change one device.',
+    ),
+    cfg.FloatOpt(
+        'parent_timeout',
+        default=60,
+        min=0,
+        help='Seconds after the start of nova-compute during which a guest that is '
+        'resumed after a host reboot waits for its card to appear.',
+    ),
+]
+
+
+def register_opts(conf: cfg.ConfigOpts) -> None:
+    conf.register_opts(OPTS, group=GROUP)
+
+
+def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
+    """The options for oslo-config-generator."""
+    # Imported here because it is slow, and host commands have no use for it.
+    from keystoneauth1 import loading
+
+    return [
+        (
+            GROUP,
+            [
+                *OPTS,
+                *loading.get_auth_common_conf_options(),
+                *loading.get_auth_plugin_conf_options('v3password'),
+                *loading.get_session_conf_options(),
+            ],
+        )
+    ]

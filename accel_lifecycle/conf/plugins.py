@@ -1,0 +1,31 @@
+"""Entry points: hooks and device kinds."""
+
+from importlib import metadata
+from typing import Any
+
+import stevedore
+
+from accel_lifecycle import errors
+
+HOOKS = 'accel_lifecycle.hooks'
+DEVICES = 'accel_lifecycle.devices'
+
+
+def names(group: str) -> list[str]:
+    """The names in a group, without importing anything."""
+    return sorted(metadata.entry_points(group=group).names)
+
+
+def load(group: str, wanted: list[str]) -> dict[str, Any]:
+    """The named plugins' classes, in that order. A broken one is an error."""
+
+    def fail(_manager: object, entry_point: Any, error: BaseException) -> None:
+        raise errors.ConfigError(
+            f'The plugin {entry_point.name!r} of {group} cannot be loaded: {error}. '
+            'Reinstall or remove the package that has it.'
+        ) from error
+
+    manager: Any = stevedore.NamedExtensionManager(
+        group, wanted, name_order=True, on_load_failure_callback=fail
+    )
+    return {extension.name: extension.plugin for extension in manager}

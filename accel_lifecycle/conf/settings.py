@@ -1,0 +1,128 @@
+"""The configuration, read and checked once."""
+
+import dataclasses
+import difflib
+import os
+import pathlib
+from typing import Any
+
+from oslo_config import cfg
+
+from accel_lifecycle import errors
+from accel_lifecycle.conf import device_spec, files, options, plugins
+from accel_lifecycle.conf.nova_devices import NovaDevices
+
+_OPTION_NAMES = [option.dest for option in options.OPTS]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    host: str
+    sysfs_root: str
+    state_path: pathlib.Path
+    specs: tuple[device_spec.DeviceSpec, ...]
+    enabled_hooks: tuple[str, ...]
+    nova: NovaDevices
+    request_timeout: float
+    bind_timeout: float
+    device_timeout: float
+    parent_timeout: float
+
+    @classmethod
+    def load(cls, conf: cfg.ConfigOpts, nova: NovaDevices | None = None) -> 'Settings':
+        """Raise ConfigError for a value that cannot be used.
+
+        :param conf: the service's options, with ``[DEFAULT] host`` registered.
+        :param nova: Nova's own devices. Without it, they are read from files.
+        """
+        options.register_opts(conf)
+        sections = files.read(files.paths_of(conf))
+        _check_spelling(sections)
+        if nova is None:
+            # In cyborg.conf, this older name of Nova's option is Cyborg's own.
+            sections.get('pci', {}).pop('passthrough_whitelist', None)
+            nova = NovaDevices.from_sections(
+                _merge(files.read(_value(conf, 'nova_config_files')), sections)
+            )
+        return cls(
+            host=conf.host,
+            sysfs_root=_sysfs_root(conf),
+            state_path=pathlib.Path(_path(conf, 'state_path')),
+            specs=device_spec.parse(_value(conf, 'device_spec')),
+            enabled_hooks=_hooks(_value(conf, 'enabled_hooks')),
+            nova=nova,
+            request_timeout=_value(conf, 'request_timeout'),
+            bind_timeout=_value(conf, 'bind_timeout'),
+            device_timeout=_value(conf, 'device_timeout'),
+            parent_timeout=_value(conf, 'parent_timeout'),
+        )
+
+
+def _merge(first: files.Sections, second: files.Sections) -> files.Sections:
+    for section, values in second.items():
+        for name, items in values.items():
+            first.setdefault(section, {}).setdefault(name, []).extend(items)
+    return first
+
+
+def _value(conf: cfg.ConfigOpts, name: str) -> Any:
+    try:
+        return conf[options.GROUP][name]
+    except cfg.NoSuchOptError as error:
+        raise errors.ConfigError(
+            f'[{options.GROUP}] {name}: ${error.opt_name} is not an option. '
+            'Write $$ for a dollar sign.'
+        ) from error
+    except (cfg.Error, ValueError, RecursionError) as error:
+        raise errors.ConfigError(
+            f'[{options.GROUP}] {name}: {error}. Correct the value, or remove it.'
+        ) from error
+
+
+def _path(conf: cfg.ConfigOpts, name: str) -> str:
+    path: str = _value(conf, name)
+    if not path or '\0' in path:
+        raise errors.ConfigError(
+            f'[{options.GROUP}] {name} = {path!r}: give a folder, or remove the option.'
+        )
+    return os.path.abspath(path)
+
+
+def _sysfs_root(conf: cfg.ConfigOpts) -> str:
+    path = _path(conf, 'sysfs_root')
+    if not os.path.isdir(path):
+        raise errors.ConfigError(
+            f'[{options.GROUP}] sysfs_root = {path}: there is no such folder. '
+            'Give the place where sysfs is mounted, usually /sys.'
+        )
+    return path
+
+
+def _hooks(names: list[str]) -> tuple[str, ...]:
+    known = {name.lower(): name for name in plugins.names(plugins.HOOKS)}
+    for name in filter(None, names):
+        if name.lower() not in known:
+            raise errors.ConfigError(
+                f'[{options.GROUP}] enabled_hooks = {", ".join(names)}: unknown hook '
+                f'{name!r}. Choose from {", ".join(sorted(known.values()))}, or '
+                'install the package that has it.'
+            )
+    return tuple(dict.fromkeys(known[name.lower()] for name in names if name))
+
+
+def _check_spelling(sections: files.Sections) -> None:
+    """oslo.config ignores what it does not know, and we would offer nothing."""
+    for section in sections:
+        if section != options.GROUP and _close_match(section, [options.GROUP]):
+            raise errors.ConfigError(
+                f'Unknown section [{section}]. Did you mean [{options.GROUP}]?'
+            )
+    for name in sections.get(options.GROUP, {}):
+        if name not in _OPTION_NAMES and (meant := _close_match(name, _OPTION_NAMES)):
+            raise errors.ConfigError(
+                f'[{options.GROUP}] {name}: unknown option. Did you mean {meant}?'
+            )
+
+
+def _close_match(name: str, known: list[str]) -> str:
+    return ''.join(difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.88))

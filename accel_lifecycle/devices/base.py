@@ -1,0 +1,180 @@
+"""What a device kind must do. A new vendor is one subclass and one entry point."""
+
+import abc
+from collections.abc import Iterator, MutableMapping, Sequence
+import dataclasses
+from typing import Any, ClassVar, Protocol
+
+from accel_lifecycle import errors
+from accel_lifecycle.conf.device_spec import DeviceSpec
+from accel_lifecycle.conf.settings import Settings
+from accel_lifecycle.host import pci
+from accel_lifecycle.host.control import Control
+from accel_lifecycle.model import traits as trait_names
+from accel_lifecycle.model.address import PciAddress
+from accel_lifecycle.model.device import Device, Domain, Hostdev
+from accel_lifecycle.model.offer import Family, Handle, Offer
+
+
+class Hypervisor(Protocol):
+    """What we need of libvirt. Each method raises HypervisorError on failure."""
+
+    def domains(self) -> Sequence[Domain]: ...
+
+    def knows_mdev(self, device: Device) -> bool:
+        """Whether the mdev is listed, as active or as defined."""
+
+    def start_mdev(self, device: Device) -> None:
+        """Start the mdev if it is defined. Otherwise create and define it."""
+
+    def undefine_mdev(self, device: Device) -> None:
+        """Remove the definition, if there is one."""
+
+    def destroy_mdev(self, device: Device) -> None:
+        """Remove the mdev, if it is listed as active."""
+
+    def detach(self, address: PciAddress) -> None:
+        """Move a function from its driver to vfio-pci."""
+
+    def reattach(self, address: PciAddress) -> None:
+        """Give a function back to its driver."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Host:
+    """What a device kind is built with."""
+
+    settings: Settings
+    control: Control
+    #: For what sysfs shows only at times. It outlives a restart.
+    notes: MutableMapping[str, str]
+
+    def bus(self) -> pci.Bus:
+        return pci.Bus(self.settings.sysfs_root)
+
+
+class Neighbours(Protocol):
+    """The other cards, for a kind whose units span several."""
+
+    def card(self, address: PciAddress) -> 'Card | None': ...
+
+    def bundle(self, name: str) -> 'list[Card]': ...
+
+    def kind_of(self, card: 'Card') -> 'DeviceKind': ...
+
+    def is_novas(self, function: pci.Function) -> bool: ...
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Card:
+    """A function that a ``device_spec`` selects."""
+
+    function: pci.Function
+    spec: DeviceSpec
+    neighbours: Neighbours
+    #: Set where the spec selects some of a GPU's VFs, and not the GPU itself.
+    only_vfs: frozenset[PciAddress] | None = None
+
+    @property
+    def address(self) -> PciAddress:
+        return self.function.address
+
+    def may_use(self, vf: pci.Function) -> bool:
+        selected = self.only_vfs is None or vf.address in self.only_vfs
+        return selected and not self.neighbours.is_novas(vf)
+
+
+class DeviceKind(abc.ABC):
+    """One way to discover, prepare and release devices.
+
+    Every method may raise an :class:`~accel_lifecycle.errors.Error`, and must be
+    safe to repeat. A kind keeps nothing about guests: the ledger does.
+    """
+
+    family: ClassVar[Family]
+    resource_class: ClassVar[str]
+    #: Of the kinds that accept a card, the one with the highest rank gets it.
+    rank: ClassVar[int] = 50
+    #: Whether a card's VFs are part of its offer, and so never cards themselves.
+    covers_vfs: ClassVar[bool] = True
+
+    def __init__(self, name: str, host: Host) -> None:
+        self.name = name
+        self.host = host
+
+    @abc.abstractmethod
+    def accepts(self, card: Card) -> bool:
+        """Whether the card is of this kind."""
+
+    @abc.abstractmethod
+    def discover(self, card: Card) -> Offer | None:
+        """What the card can hold, or None if another card's offer includes it.
+
+        Raise with the reason to withhold the card. Change nothing.
+        """
+
+    @abc.abstractmethod
+    def candidates(
+        self, card: Card, offer: Offer, handle: Handle, uuid: str
+    ) -> Iterator[Device]:
+        """The devices that could serve a handle, best first. Change nothing.
+
+        :param uuid: the name for a new mdev.
+        """
+
+    @abc.abstractmethod
+    def is_present(self, device: Device) -> bool:
+        """Whether the hardware that the device needs is on the host."""
+
+    @abc.abstractmethod
+    def is_prepared(self, device: Device) -> bool:
+        """Whether :meth:`prepare` would have nothing to do."""
+
+    @abc.abstractmethod
+    def prepare(self, device: Device, hypervisor: Hypervisor) -> None:
+        """Make a claimed device ready. :meth:`release` follows a first failure."""
+
+    @abc.abstractmethod
+    def release(self, device: Device, hypervisor: Hypervisor) -> None:
+        """Undo :meth:`prepare`, however far it got. A device that is gone is fine."""
+
+    def check_idle(self, device: Device) -> None:
+        """Raise DeviceBusy if a process has the device open."""
+        bus = self.host.bus()
+        for identity in device.functions:
+            if bus[identity.address].on_vfio:
+                self.host.control.check_idle(bus[identity.address].path, str(device))
+
+    def hostdevs(self, device: Device) -> list[Hostdev]:
+        """The guest's PCI hostdevs. libvirt rebinds those not on VFIO already."""
+        bus = self.host.bus()
+        return [
+            Hostdev(identity.address, managed=not bus[identity.address].on_vfio)
+            for identity in device.functions
+        ]
+
+    def make_offer(self, card: Card, traits: set[str], **fields: Any) -> Offer:
+        """An offer for the card, with what its spec and every provider add."""
+        function = card.function
+        defaults: dict[str, Any] = {
+            'resource_class': card.spec.resource_class or self.resource_class,
+            'members': (function.identity,),
+            'driver_name': trait_names.vendor_name(function.vendor_id),
+        }
+        return Offer(
+            address=card.address,
+            kind=self.name,
+            family=self.family,
+            class_code=function.class_code,
+            traits=frozenset(
+                {'OWNER_CYBORG', trait_names.DEVICE, *traits, *card.spec.traits}
+            ),
+            **defaults | fields,
+        )
+
+    def require_present(self, device: Device) -> None:
+        if not self.is_present(device):
+            raise errors.DeviceMissing(
+                f'The hardware for {device} is missing, or another device has its '
+                'address. Check the card and its driver, then hard-reboot the server.'
+            )

@@ -1,0 +1,149 @@
+"""vGPUs that are mediated devices, on the card itself or one to each of its VFs."""
+
+from collections.abc import Iterator
+import os
+
+from accel_lifecycle import errors
+from accel_lifecycle.devices import vgpu
+from accel_lifecycle.devices.base import Card, Hypervisor
+from accel_lifecycle.host import mdev
+from accel_lifecycle.model import traits as trait_names
+from accel_lifecycle.model.address import PciAddress
+from accel_lifecycle.model.device import Device, Origin
+from accel_lifecycle.model.offer import Handle, Offer
+
+
+class Mdev(vgpu.VgpuKind):
+    rank = 20
+
+    def accepts(self, card: Card) -> bool:
+        return bool(card.spec.vgpu_types)
+
+    def discover(self, card: Card) -> Offer:
+        function = card.function
+        vfs = {str(vf.address): mdev.Parent(vf.path) for vf in function.vfs}
+        parents = [*vfs.values(), mdev.Parent(function.path)]
+        sample = next((parent for parent in parents if parent.types()), None)
+        if sample is None:
+            raise errors.DeviceError(
+                f'{card.address} has no vGPU types, and its driver is '
+                f'{function.driver or "none"}. Load the vGPU driver and, on an SR-IOV '
+                'card, enable its VFs.'
+            )
+        names = _type_names(card, sample)
+        type_id = vgpu.choose_type(card, names)
+        limit = sample.card_limit(type_id)
+
+        free_vfs: frozenset[str] = frozenset()
+        if sample is parents[-1]:
+            occupants, free = sample.census(type_id)
+            ours = list(occupants.values()).count(type_id)
+            capacity = free + ours
+            if ours < len(occupants):
+                # Another type pins the card, and hides what it could hold.
+                capacity = max(capacity, limit or 0)
+        else:
+            limit = limit or card.spec.max_instances
+            if not limit:
+                raise vgpu.unknown_limit(card, type_id)
+            occupants, usable, free_vfs = _look_at_vfs(card, type_id)
+            capacity = min(usable, limit)
+            ours = list(occupants.values()).count(type_id)
+            free = max(0, min(len(free_vfs), limit - ours))
+        if not capacity:
+            raise vgpu.no_room(card, type_id, occupants)
+
+        return self.offer_slots(
+            card,
+            trait_names.vgpu(function.vendor_id, function.product_id, names[type_id]),
+            capacity,
+            key_trait=trait_names.vgpu_type(names[type_id]),
+            type_id=type_id,
+            free=free,
+            free_vfs=free_vfs,
+            occupants=occupants,
+        )
+
+    def candidates(
+        self, card: Card, offer: Offer, handle: Handle, uuid: str
+    ) -> Iterator[Device]:
+        if not offer.free:
+            return
+        for address in sorted(map(PciAddress.parse, offer.free_vfs)) or [card.address]:
+            yield Device(
+                kind=self.name,
+                card=str(card.address),
+                parent=str(address),
+                type_id=offer.type_id,
+                uuid=uuid,
+                fence=frozenset({address} - {card.address}),
+            )
+
+    def is_present(self, device: Device) -> bool:
+        parent = mdev.Parent.named(self.host.settings.sysfs_root, device.parent)
+        return parent.supports(device.type_id)
+
+    def is_prepared(self, device: Device) -> bool:
+        return os.path.exists(self._path(device))
+
+    def check_idle(self, device: Device) -> None:
+        self.host.control.check_idle(self._path(device), str(device))
+
+    def prepare(self, device: Device, hypervisor: Hypervisor) -> None:
+        if not self.is_prepared(device):
+            self.require_present(device)
+            hypervisor.start_mdev(device)
+
+    def release(self, device: Device, hypervisor: Hypervisor) -> None:
+        if device.origin is Origin.FOUND:
+            return
+        # First, because Nova counts an mdev that is defined but inactive twice.
+        hypervisor.undefine_mdev(device)
+        if device.origin is Origin.CYBORG:
+            return
+        try:
+            hypervisor.destroy_mdev(device)
+        except errors.HypervisorError:
+            if self.is_prepared(device):
+                self.check_idle(device)
+                raise
+        if self.is_prepared(device):
+            # The kernel has an mdev that libvirt does not list.
+            self.host.control.remove_mdev(device.uuid)
+        if self.is_prepared(device):
+            raise errors.DeviceError(
+                f'{device} is still there after its removal. Check the kernel log.'
+            )
+
+    def _path(self, device: Device) -> str:
+        return mdev.device_path(self.host.settings.sysfs_root, device.uuid)
+
+
+def _type_names(card: Card, parent: mdev.Parent) -> dict[str, str]:
+    """Names by id. A spec made only of ids spares us reading every name."""
+    types = parent.types()
+    if set(card.spec.vgpu_types) <= set(types):
+        types = [type_id for type_id in types if type_id in card.spec.vgpu_types]
+    return {type_id: parent.type_name(type_id) for type_id in types}
+
+
+def _look_at_vfs(
+    card: Card, type_id: str
+) -> tuple[dict[str, str], int, frozenset[str]]:
+    """The card's mdevs, how many VFs could hold the type, and which are free."""
+    occupants: dict[str, str] = {}
+    capable, in_use, free = 0, 0, set()
+    for vf in card.function.vfs:
+        parent = mdev.Parent(vf.path)
+        if not card.may_use(vf) or not parent.supports(type_id):
+            occupants |= parent.mdevs()
+            continue
+        mdevs, available = parent.census(type_id)
+        occupants |= mdevs
+        capable += 1
+        if mdevs:
+            in_use += 1
+        elif available:
+            free.add(str(vf.address))
+    pinned = any(other != type_id for other in occupants.values())
+    return occupants, capable if pinned else in_use + len(free), frozenset(free)

@@ -1,0 +1,38 @@
+"""Devices that are plain PCI functions, which libvirt moves to vfio-pci and back."""
+
+from accel_lifecycle.devices.base import DeviceKind, Hypervisor
+from accel_lifecycle.model.device import Device
+
+
+class ReboundKind(DeviceKind):
+    """libvirt rebinds what goes into the guest. We only see to what is parked."""
+
+    def is_present(self, device: Device) -> bool:
+        return all(map(self.host.bus().has, device.functions))
+
+    def is_prepared(self, device: Device) -> bool:
+        bus = self.host.bus()
+        return self.is_present(device) and not any(
+            bus.has(parked) and bus[parked.address].on_host_driver
+            for parked in device.parked
+        )
+
+    def prepare(self, device: Device, hypervisor: Hypervisor) -> None:
+        self.require_present(device)
+        bus = self.host.bus()
+        for parked in device.parked:
+            if bus.has(parked) and bus[parked.address].on_host_driver:
+                hypervisor.detach(parked.address)
+
+    def release(self, device: Device, hypervisor: Hypervisor) -> None:
+        bus = self.host.bus()
+        away = [
+            bus[parked.address]
+            for parked in device.parked
+            if bus.has(parked) and not bus[parked.address].on_host_driver
+        ]
+        for function in away:
+            # Unbinding a function that is open would block.
+            self.host.control.check_idle(function.path, str(function.address))
+        for function in away:
+            hypervisor.reattach(function.address)

@@ -1,0 +1,56 @@
+"""GPUs that are split into plain VFs, such as AMD's MxGPU and Intel's Flex."""
+
+from collections.abc import Iterator
+
+from accel_lifecycle import errors
+from accel_lifecycle.devices import rebound, vgpu
+from accel_lifecycle.devices.base import Card
+from accel_lifecycle.model import traits as trait_names
+from accel_lifecycle.model.device import Device
+from accel_lifecycle.model.offer import Handle, Offer
+
+
+class PlainVfs(vgpu.VgpuKind, rebound.ReboundKind):
+    rank = 10
+
+    def accepts(self, card: Card) -> bool:
+        return card.function.is_gpu and bool(card.function.vfs)
+
+    def discover(self, card: Card) -> Offer:
+        function = card.function
+        if function.vendor_id == trait_names.NVIDIA or any(
+            vf.has('mdev_supported_types') for vf in function.vfs
+        ):
+            raise errors.DeviceError(
+                f'{card.address} is split into VFs, which need a vGPU type. Add '
+                'vgpu_types to its device_spec, or disable the VFs to offer it whole.'
+            )
+        if card.spec.bundle:
+            raise errors.DeviceError(
+                f'{card.address} is split into VFs, so it cannot be part of a bundle. '
+                'Disable its VFs.'
+            )
+        usable = frozenset(
+            str(vf.address)
+            for vf in function.vfs
+            if card.may_use(vf) and vf.group_endpoints == [vf]
+        )
+        if not usable:
+            raise errors.DeviceError(
+                f"Every VF of {card.address} is Nova's, or shares its IOMMU group. "
+                "Check Nova's [pci] device_spec, and that the slot supports ACS."
+            )
+        ids = function.vendor_id, function.product_id
+        return self.offer_slots(
+            card,
+            trait_names.gpu(*ids),
+            len(usable),
+            key_trait=trait_names.gpu_product(*ids),
+            free=len(usable),
+            free_vfs=usable,
+        )
+
+    def candidates(
+        self, card: Card, offer: Offer, handle: Handle, uuid: str
+    ) -> Iterator[Device]:
+        return self.on_free_vfs(card, offer)

@@ -1,0 +1,139 @@
+"""PCI functions and IOMMU groups.
+
+Never read ``uevent``, ``driver_override`` or ``sriov_numvfs`` here: each can block
+for as long as someone holds a device that is being removed.
+"""
+
+import contextlib
+from functools import cached_property
+import os
+
+from accel_lifecycle import errors
+from accel_lifecycle.host import sysfs
+from accel_lifecycle.model.address import PciAddress
+from accel_lifecycle.model.offer import Identity
+
+_ID = '(?:0x)?([0-9a-f]{4})'
+
+
+class Bus:
+    """One look at the PCI bus. A value is read when first needed, and only once."""
+
+    def __init__(self, sysfs_root: str) -> None:
+        self.sysfs_root = sysfs_root
+        self._functions: dict[PciAddress, Function] = {}
+
+    def __getitem__(self, address: PciAddress) -> 'Function':
+        if address not in self._functions:
+            self._functions[address] = Function(self, address)
+        return self._functions[address]
+
+    def all(self) -> list['Function']:
+        return self.named(sysfs.entries(f'{self.sysfs_root}/bus/pci/devices'))
+
+    def named(self, names: list[str]) -> list['Function']:
+        """The functions among ``names``, in the order of their addresses."""
+        addresses = []
+        for name in names:
+            with contextlib.suppress(ValueError):
+                addresses.append(PciAddress.parse(name))
+        return [self[address] for address in sorted(addresses)]
+
+    def has(self, identity: Identity) -> bool:
+        """Whether that very device is at its address."""
+        function = self[identity.address]
+        return function.exists and function.identity == identity
+
+
+class Function:
+    def __init__(self, bus: Bus, address: PciAddress) -> None:
+        self.bus = bus
+        self.address = address
+        self.path = f'{bus.sysfs_root}/bus/pci/devices/{address}'
+
+    @property
+    def exists(self) -> bool:
+        return os.path.isdir(self.path)
+
+    def has(self, name: str) -> bool:
+        return os.path.exists(f'{self.path}/{name}')
+
+    @cached_property
+    def vendor_id(self) -> str:
+        return sysfs.read_match(f'{self.path}/vendor', _ID, 'a vendor id')
+
+    @cached_property
+    def product_id(self) -> str:
+        return sysfs.read_match(f'{self.path}/device', _ID, 'a product id')
+
+    @cached_property
+    def class_code(self) -> str:
+        """Class and subclass, such as 0302."""
+        return sysfs.read_match(f'{self.path}/class', _ID + '[0-9a-f]{2}', 'a class')
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.address, self.vendor_id, self.product_id)
+
+    @property
+    def is_bridge(self) -> bool:
+        # 0680, "other bridge", is the class of NVSwitches, which are endpoints.
+        return self.class_code.startswith('06') and self.class_code != '0680'
+
+    @property
+    def is_gpu(self) -> bool:
+        # AMD's Instinct cards call themselves processing accelerators.
+        return self.class_code.startswith('03') or (
+            (self.vendor_id, self.class_code) == ('1002', '1200')
+        )
+
+    @cached_property
+    def driver(self) -> str | None:
+        return sysfs.link_name(f'{self.path}/driver')
+
+    @property
+    def on_vfio(self) -> bool:
+        """True for vfio-pci, and for variants such as nvgrace_gpu_vfio_pci."""
+        return 'vfio' in (self.driver or '')
+
+    @property
+    def on_host_driver(self) -> bool:
+        """Whether the function's driver keeps its IOMMU group from any guest."""
+        return self.driver not in (None, 'pci-stub') and not self.on_vfio
+
+    @cached_property
+    def iommu_group(self) -> str | None:
+        return sysfs.link_name(f'{self.path}/iommu_group')
+
+    @cached_property
+    def group_endpoints(self) -> list['Function']:
+        """The functions of its IOMMU group, bridges aside."""
+        if self.iommu_group is None:
+            raise errors.DeviceError(
+                f'{self.address} is in no IOMMU group. Enable the IOMMU in the '
+                'firmware and on the kernel command line.'
+            )
+        names = sysfs.entries(f'{self.path}/iommu_group/devices')
+        members = self.bus.named([*{*names, str(self.address)}])
+        return [member for member in members if not member.is_bridge]
+
+    @property
+    def slot_mates(self) -> list['Function']:
+        """The other functions of its slot, virtual ones aside."""
+        others = (self.bus[self.address._replace(function=n)] for n in range(8))
+        return [f for f in others if f is not self and f.exists and not f.physfn]
+
+    @cached_property
+    def physfn(self) -> 'Function | None':
+        found = self.bus.named([sysfs.link_name(f'{self.path}/physfn') or ''])
+        return found[0] if found else None
+
+    @cached_property
+    def vfs(self) -> list['Function']:
+        return self.bus.named(
+            [
+                sysfs.link_name(f'{self.path}/{name}') or ''
+                for name in sysfs.entries(self.path)
+                if name.startswith('virtfn')
+            ]
+        )

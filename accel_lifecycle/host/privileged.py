@@ -1,0 +1,34 @@
+"""Everything that privsep runs as root for us. The caller cannot choose a path."""
+
+from oslo_privsep import capabilities, priv_context
+
+from accel_lifecycle.host import operations
+
+_SYSFS = '/sys'
+
+context = priv_context.PrivContext(
+    'accel_lifecycle',
+    cfg_section='accel_lifecycle_privsep',
+    pypath=f'{__name__}.context',
+    # To write attributes, and to see which files other users' processes have open.
+    capabilities=[
+        capabilities.CAP_DAC_OVERRIDE,
+        capabilities.CAP_SYS_ADMIN,
+        capabilities.CAP_SYS_PTRACE,
+    ],
+)
+
+
+@context.entrypoint
+def holders(group: str) -> list[str]:
+    return operations.holders(_SYSFS, group)
+
+
+@context.entrypoint
+def remove_mdev(uuid: str) -> None:
+    operations.remove_mdev(_SYSFS, uuid)
+
+
+@context.entrypoint
+def set_vgpu_type(vf: str, type_id: str) -> None:
+    operations.set_vgpu_type(_SYSFS, vf, type_id)

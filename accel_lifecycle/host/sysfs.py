@@ -1,0 +1,70 @@
+"""Reading sysfs. Every failure is a SysfsError that names the file."""
+
+import os
+import re
+
+from accel_lifecycle import errors
+
+_MAX_BYTES = 65536
+
+
+def read_optional(path: str) -> str | None:
+    """An attribute's text, or None if there is no such attribute."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            return os.read(descriptor, _MAX_BYTES).decode(errors='replace').strip()
+        finally:
+            os.close(descriptor)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise _unreadable(path, error) from error
+
+
+def read(path: str) -> str:
+    text = read_optional(path)
+    if text is None:
+        raise errors.SysfsError(f"{path} is missing. Check the card's driver.")
+    return text
+
+
+def read_match(path: str, pattern: str, expected: str) -> str:
+    """The first group of ``pattern``, which must match the whole attribute."""
+    text = read(path)
+    match = re.fullmatch(pattern, text.lower())
+    if not match:
+        raise errors.SysfsError(
+            f"{path} reads {text[:40]!r}, not {expected}. Check the card's driver."
+        )
+    return match[1]
+
+
+def read_count(path: str) -> int:
+    return int(read_match(path, '([0-9]{1,10})', 'a whole number'))
+
+
+def link_name(path: str) -> str | None:
+    """The last part of a link's target, or None if there is no such link."""
+    try:
+        return os.readlink(path).rstrip('/').rpartition('/')[2]
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise _unreadable(path, error) from error
+
+
+def entries(path: str) -> list[str]:
+    """A folder's sorted entries. One that is not there has none."""
+    try:
+        return sorted(os.listdir(path))
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise _unreadable(path, error) from error
+
+
+def _unreadable(path: str, error: OSError) -> errors.SysfsError:
+    return errors.SysfsError(
+        f"{path} cannot be read: {error.strerror}. Check the card's driver."
+    )

@@ -1,0 +1,101 @@
+"""How much of each card Placement may allocate, and why not more."""
+
+from collections.abc import Collection, Sequence
+import dataclasses
+
+from accel_lifecycle.lifecycle.ledger import Ledger
+from accel_lifecycle.lifecycle.survey import Survey
+from accel_lifecycle.model.address import PciAddress
+from accel_lifecycle.model.claim import Claim
+from accel_lifecycle.model.offer import Offer
+
+
+@dataclasses.dataclass(frozen=True)
+class Stock:
+    offer: Offer
+    #: What Placement may allocate, the devices that our guests have included.
+    allocatable: int
+    reason: str = ''
+
+    @property
+    def reserved(self) -> int:
+        return self.offer.total - self.allocatable
+
+
+def take(
+    survey: Survey,
+    ledger: Ledger,
+    set_aside: Collection[str] = (),
+    address: PciAddress | None = None,
+) -> list[Stock]:
+    """The stock of every card, or of the one at ``address``."""
+    # A device is claimed before it is made and until it is gone. So one that is in
+    # neither reading of the ledger is foreign, whatever happened in between.
+    before = ledger.read().claims
+    offers = survey.offers() if address is None else [survey.offer(address)]
+    claims = ledger.read().claims
+    ours = {claim.device.key for claim in (*before, *claims)}
+    return [assess(offer, claims, ours, set_aside) for offer in offers if offer]
+
+
+def assess(
+    offer: Offer,
+    claims: Sequence[Claim],
+    ours: Collection[str],
+    set_aside: Collection[str] = (),
+) -> Stock:
+    """A pure function. ``ours`` has the keys of the devices that are not foreign."""
+    if reason := closed_because(offer, claims):
+        return Stock(offer, 0, reason)
+
+    on_card = _on_card(offer, claims)
+    live = [claim for claim in on_card if not claim.stuck]
+    stuck = [claim for claim in on_card if claim.stuck]
+    reasons = [f'The release of {c.device} is stuck: {c.stuck}' for c in stuck]
+
+    foreign = {key: t for key, t in offer.occupants.items() if key not in ours}
+    if foreign:
+        listed = ', '.join(f'{key} ({type_id})' for key, type_id in foreign.items())
+        reasons.append(f'Foreign vGPUs, which we did not create, take room: {listed}.')
+    same_type = list(foreign.values()).count(offer.type_id)
+    allocatable = offer.total - same_type - len(stuck)
+
+    free = offer.free
+    if failing := sorted(offer.free_vfs & set(set_aside)):
+        free = min(free, len(offer.free_vfs) - len(failing))
+        reasons.append(f'VFs that keep failing are set aside: {", ".join(failing)}.')
+    made = offer.occupants.keys() - foreign.keys() - {c.device.key for c in stuck}
+    allocatable = min(allocatable, len(made) + free)
+
+    if fenced := [claim for claim in claims if claim.device.fence & offer.fence]:
+        allocatable = min(allocatable, len(live))
+        reasons.append(f'Its IOMMU group is taken: {_holders(fenced)}.')
+
+    if allocatable >= offer.total:
+        return Stock(offer, offer.total)
+    fallback = f"The card's driver has room for only {free} more."
+    return Stock(offer, max(0, allocatable), ' '.join(reasons) or fallback)
+
+
+def closed_because(offer: Offer, claims: Sequence[Claim]) -> str:
+    """Why the card can take no new guest at all. Empty if it can."""
+    on_card = _on_card(offer, claims)
+    if offer.withheld:
+        return offer.withheld + (f' In use: {_holders(on_card)}.' if on_card else '')
+    if outdated := [
+        claim
+        for claim in on_card
+        if claim.device.type_id != offer.type_id
+        # A card that Cyborg's own driver passed through is still passed through.
+        or (claim.device.kind != offer.kind and not offer.fence)
+    ]:
+        return f'{offer.address} switches when its old use ends: {_holders(outdated)}.'
+    return ''
+
+
+def _on_card(offer: Offer, claims: Sequence[Claim]) -> list[Claim]:
+    return [claim for claim in claims if claim.device.card == str(offer.address)]
+
+
+def _holders(claims: Sequence[Claim]) -> str:
+    return ', '.join(f'server {claim.server} holds {claim.device}' for claim in claims)

@@ -1,0 +1,111 @@
+"""What cyborg-agent has reported, so that it never drops a device by accident.
+
+Cyborg deletes the provider of a device that is missing from a report, and any
+handle that is, bound or not. Both do harm that nothing repairs.
+"""
+
+from collections.abc import Iterable
+import dataclasses
+import json
+
+from accel_lifecycle.conf.settings import Settings
+from accel_lifecycle.lifecycle.statefile import StateFile
+from accel_lifecycle.lifecycle.survey import Survey
+from accel_lifecycle.model.address import PciAddress
+from accel_lifecycle.model.offer import Family, Handle, Identity, Offer
+
+FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Report:
+    """One provider, as Cyborg was told. These fields are the file's format."""
+
+    family: Family
+    members: tuple[Identity, ...]
+    class_code: str
+    driver_name: str
+    resource_class: str
+    total: int
+    traits: frozenset[str]
+    handles: tuple[Handle, ...]
+
+    def __post_init__(self) -> None:
+        if not self.members:
+            raise ValueError('a report has no cards')
+
+    @property
+    def address(self) -> PciAddress:
+        return self.members[0].address
+
+    @classmethod
+    def of(cls, offer: Offer, earlier: 'Report | None' = None) -> 'Report':
+        handles = (*(earlier.handles if earlier else ()), *offer.handles)
+        unique = {json.dumps(dict(h.info), sort_keys=True): h for h in handles}
+        fields = {f.name: getattr(offer, f.name) for f in dataclasses.fields(cls)}
+        return dataclasses.replace(cls(**fields), handles=tuple(unique.values()))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Content:
+    reports: tuple[Report, ...]
+
+
+class Reports:
+    """The agent's state. Its three drivers share the file, and take turns."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._specs = settings.specs
+        path = settings.state_path / 'agent' / 'reports.json'
+        self._file = StateFile(path, FORMAT_VERSION, _Content(()))
+
+    def read(self) -> dict[PciAddress, Report]:
+        return {report.address: report for report in self._file.read().reports}
+
+    def write(self, reports: Iterable[Report]) -> None:
+        self._file.write(_Content(tuple(sorted(reports, key=lambda r: r.address))))
+
+    def update(
+        self, earlier: dict[PciAddress, Report], survey: Survey, family: Family
+    ) -> tuple[list[Report], list[Offer]]:
+        """What a family's driver is to report now, and the offers that it withholds."""
+        offers = {offer.address: offer for offer in survey.offers(family)}
+        kept = {}
+        blocked: set[PciAddress] = set()
+        for address, report in earlier.items():
+            offer = offers.get(address)
+            if self.is_incomplete(report, survey):
+                # The rest of a unit must not turn into a smaller one meanwhile.
+                blocked.update(member.address for member in report.members)
+                if report.family is family:
+                    kept[address] = report
+            elif offer and offer.withheld and offer.kind:
+                kept[address] = dataclasses.replace(report, family=family)
+            elif report.family is family and self._stays(report, survey, offer):
+                kept[address] = report
+        fresh = {
+            address: Report.of(offer, earlier.get(address))
+            for address, offer in offers.items()
+            if not offer.withheld
+            and not any(m.address in blocked for m in offer.members)
+        }
+        withheld = [offer for offer in offers.values() if offer.withheld]
+        return list((kept | fresh).values()), withheld
+
+    def is_incomplete(self, report: Report, survey: Survey) -> bool:
+        """Whether a card that is still wanted has left the bus."""
+        return any(
+            not survey.bus[member.address].exists and self._is_selected(member)
+            for member in report.members
+        )
+
+    def _stays(self, report: Report, survey: Survey, offer: Offer | None) -> bool:
+        """Whether a report with no usable offer of its family is only out of sight."""
+        if survey.card(report.address) is None:
+            # Another device has the address, or the VFs that select it are gone.
+            return self._is_selected(report.members[0])
+        offer = offer or survey.offer(report.address)
+        return offer is not None and not offer.kind
+
+    def _is_selected(self, identity: Identity) -> bool:
+        return any(spec.matches(identity) for spec in self._specs)

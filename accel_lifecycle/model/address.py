@@ -1,0 +1,95 @@
+"""PCI addresses, and the patterns that select them."""
+
+import dataclasses
+import fnmatch
+import re
+from typing import NamedTuple
+
+_ADDRESS = re.compile(r'([0-9a-f]{4,8}):([0-9a-f]{2}):([01][0-9a-f])\.([0-7])')
+_GLOB = re.compile(r'[0-9a-f*?]{1,8}')
+# Each field's name, width in sysfs and largest value.
+_FIELDS = (
+    ('domain', 4, 0xFFFFFFFF),
+    ('bus', 2, 0xFF),
+    ('slot', 2, 0x1F),
+    ('function', 1, 7),
+)
+
+
+class PciAddress(NamedTuple):
+    domain: int
+    bus: int
+    slot: int
+    function: int
+
+    @classmethod
+    def parse(cls, text: str) -> 'PciAddress':
+        """Read a full address, or raise ValueError."""
+        match = _ADDRESS.fullmatch(text.strip().lower())
+        if not match:
+            raise ValueError(f'{text!r} is not a PCI address such as 0000:84:00.0')
+        domain, bus, slot, function = match.groups()
+        return cls(int(domain, 16), int(bus, 16), int(slot, 16), int(function))
+
+    def __str__(self) -> str:
+        return f'{self.domain:04x}:{self.bus:02x}:{self.slot:02x}.{self.function}'
+
+    @property
+    def hex_fields(self) -> tuple[str, ...]:
+        """Domain, bus, slot and function, as sysfs spells them."""
+        return tuple(re.split('[:.]', str(self)))
+
+    def shares_slot(self, other: 'PciAddress') -> bool:
+        return self[:3] == other[:3]
+
+
+@dataclasses.dataclass(frozen=True)
+class AddressPattern:
+    """``[[domain:]bus:]slot[.function]``, as in Nova: what is left out is ``*``."""
+
+    fields: tuple[int | str, ...] = ('*', '*', '*', '*')
+
+    @classmethod
+    def parse(cls, text: str) -> 'AddressPattern':
+        """Read a pattern, or raise ValueError."""
+        head, _, function = text.lower().partition('.')
+        parts = head.split(':')
+        if len(parts) > 3:
+            raise ValueError('it has more than three fields before the dot')
+        if len(parts) == 1 and head.strip() != '*':
+            raise ValueError('it has no bus')
+        parts = [''] * (3 - len(parts)) + parts + [function]
+        return cls(
+            tuple(
+                _parse_field(part.strip() or '*', name, largest)
+                for part, (name, _, largest) in zip(parts, _FIELDS, strict=True)
+            )
+        )
+
+    @property
+    def exact(self) -> PciAddress | None:
+        """The one address that the pattern names, if it has no wildcard."""
+        numbers = [field for field in self.fields if isinstance(field, int)]
+        return PciAddress(*numbers) if len(numbers) == 4 else None
+
+    def matches(self, address: PciAddress) -> bool:
+        for field, value, (_, width, _) in zip(
+            self.fields, address, _FIELDS, strict=True
+        ):
+            if isinstance(field, int):
+                if field != value:
+                    return False
+            elif field != '*' and not fnmatch.fnmatchcase(f'{value:0{width}x}', field):
+                return False
+        return True
+
+
+def _parse_field(text: str, name: str, largest: int) -> int | str:
+    text = text.removeprefix('0x')
+    if not _GLOB.fullmatch(text):
+        raise ValueError(f'its {name}, {text!r}, is not a hexadecimal number')
+    if '*' in text or '?' in text:
+        return text
+    if int(text, 16) > largest:
+        raise ValueError(f'its {name}, {text!r}, is above {largest:x}')
+    return int(text, 16)

@@ -1,0 +1,72 @@
+"""What a guest is given, and what libvirt says that it has."""
+
+import dataclasses
+import enum
+
+from accel_lifecycle.model.address import PciAddress
+from accel_lifecycle.model.offer import Identity
+
+
+class Origin(enum.StrEnum):
+    """Who made a device, and so who may remove it."""
+
+    CREATED = 'created'
+    FOUND = 'found'
+    #: The mdev of one of Cyborg's MDEV handles. We only undefine it.
+    CYBORG = 'cyborg'
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Device:
+    """One vGPU, or one function with whatever must go along with it."""
+
+    kind: str
+    #: The address of the provider's card, or the name of a parent that has none.
+    card: str
+    #: The mdev's parent, or the function itself.
+    parent: str
+    type_id: str = ''
+    #: Set for an mdev only.
+    uuid: str = ''
+    origin: Origin = Origin.CREATED
+    #: The PCI functions that go into the guest.
+    functions: tuple[Identity, ...] = ()
+    #: Every endpoint in those functions' IOMMU groups: one server's at a time.
+    fence: frozenset[PciAddress] = frozenset()
+    #: Functions that stay on the host, but must leave their driver meanwhile.
+    parked: tuple[Identity, ...] = ()
+
+    @property
+    def key(self) -> str:
+        """Unique among the devices of a host."""
+        return self.uuid or self.parent
+
+    def __str__(self) -> str:
+        if self.uuid:
+            return f'mdev {self.uuid} ({self.type_id}) on {self.parent}'
+        if self.type_id:
+            return f'vGPU of type {self.type_id} on {self.parent}'
+        return f'function {self.parent}'
+
+
+@dataclasses.dataclass(frozen=True)
+class Hostdev:
+    """A PCI function in a domain. libvirt rebinds it if it is ``managed``."""
+
+    address: PciAddress
+    managed: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Domain:
+    """A libvirt domain, whose UUID is its server's."""
+
+    uuid: str
+    running: bool
+    mdevs: tuple[str, ...] = ()
+    hostdevs: tuple[Hostdev, ...] = ()
+
+    def uses(self, device: Device) -> bool:
+        if device.uuid:
+            return device.uuid in self.mdevs
+        return any(hostdev.address in device.fence for hostdev in self.hostdevs)

@@ -1,0 +1,136 @@
+"""Allocations, and how a device profile uses them up."""
+
+import collections
+from collections.abc import Mapping, Sequence
+import dataclasses
+import uuid
+
+from accel_lifecycle import errors
+
+
+@dataclasses.dataclass(frozen=True)
+class Provider:
+    uuid: str
+    name: str
+    #: The UUID of its host's provider.
+    root: str
+
+    @property
+    def is_cyborgs(self) -> bool:
+        """Cyborg derives the UUID from the name; some drivers set no owner trait."""
+        return self.uuid == str(uuid.uuid3(uuid.NAMESPACE_DNS, self.name))
+
+
+@dataclasses.dataclass(frozen=True)
+class Grant:
+    """What a server is allocated on one of Cyborg's providers."""
+
+    provider: Provider
+    resources: Mapping[str, int]
+    traits: frozenset[str] = frozenset()
+
+    def __str__(self) -> str:
+        return f'{_amounts(self.resources)} on {self.provider.name}'
+
+
+@dataclasses.dataclass(frozen=True)
+class VgpuGrant:
+    """What a server is allocated on one of Nova's own vGPU providers."""
+
+    #: A PCI address, or libvirt's name for a virtual parent.
+    parent: str
+    #: Empty if Nova's ``[devices]`` no longer gives the parent a type.
+    type_id: str
+    resources: Mapping[str, int]
+
+
+@dataclasses.dataclass(frozen=True)
+class Allocation:
+    """The accelerators that a server is allocated on one host."""
+
+    vgpus: tuple[VgpuGrant, ...] = ()
+    cyborg: tuple[Grant, ...] = ()
+
+    @property
+    def totals(self) -> collections.Counter[str]:
+        totals: collections.Counter[str] = collections.Counter()
+        for resources in [g.resources for g in self.vgpus] + [
+            g.resources for g in self.cyborg
+        ]:
+            totals.update(resources)
+        return totals
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """One group of a device profile, which a single provider must serve."""
+
+    resources: Mapping[str, int]
+    required: frozenset[str] = frozenset()
+    forbidden: frozenset[str] = frozenset()
+
+    @classmethod
+    def parse(cls, group: Mapping[str, str]) -> 'Group':
+        """Read a group as Cyborg's API gives it, or raise ValueError."""
+        resources = {}
+        traits = collections.defaultdict(set)
+        for key, value in group.items():
+            prefix, _, name = key.partition(':')
+            if prefix == 'resources':
+                resources[name] = int(value)
+            elif prefix == 'trait':
+                traits[value].add(name)
+        return cls(
+            resources, frozenset(traits['required']), frozenset(traits['forbidden'])
+        )
+
+    def accepts(self, traits: frozenset[str]) -> bool:
+        return self.required <= traits and not self.forbidden & traits
+
+    def __str__(self) -> str:
+        traits = [*sorted(self.required), *(f'no {t}' for t in sorted(self.forbidden))]
+        return _amounts(self.resources) + (
+            f' with {", ".join(traits)}' if traits else ''
+        )
+
+
+def match(
+    profile: str, groups: Sequence[Group], grants: Sequence[Grant]
+) -> list[Grant]:
+    """Find the grant that serves each group, using the grants up exactly.
+
+    Anything less strict would let a profile get around scheduling and quota.
+    """
+    left = [collections.Counter(grant.resources) for grant in grants]
+    dead_ends = set()
+
+    def place(index: int) -> list[Grant] | None:
+        if index == len(groups):
+            return None if any(rest.total() for rest in left) else []
+        state = (index, *(tuple(rest.values()) for rest in left))
+        if state in dead_ends:
+            return None
+        wanted = collections.Counter(groups[index].resources)
+        for grant, rest in zip(grants, left, strict=True):
+            if wanted <= rest and groups[index].accepts(grant.traits):
+                rest.subtract(wanted)
+                others = place(index + 1)
+                rest.update(wanted)
+                if others is not None:
+                    return [grant, *others]
+        dead_ends.add(state)
+        return None
+
+    chosen = place(0)
+    if chosen is None:
+        raise errors.AllocationError(
+            f'The allocation does not match device profile {profile!r}: it asks for '
+            f'{"; ".join(map(str, groups))}, but the server is allocated '
+            f'{"; ".join(map(str, grants)) or "no Cyborg device on this host"}. '
+            "Make the flavor's resources and traits the same as the profile's."
+        )
+    return chosen
+
+
+def _amounts(resources: Mapping[str, int]) -> str:
+    return ', '.join(f'{name}={amount}' for name, amount in sorted(resources.items()))

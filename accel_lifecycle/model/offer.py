@@ -1,0 +1,107 @@
+"""What a card can hold, whoever is using it."""
+
+from collections.abc import Collection, Mapping
+import dataclasses
+import enum
+
+from accel_lifecycle.model import traits as trait_names
+from accel_lifecycle.model.address import PciAddress
+
+_ADDRESS_KEYS = ('domain', 'bus', 'device', 'function')
+
+
+class Family(enum.StrEnum):
+    """Which of our Cyborg drivers reports a card."""
+
+    VGPU = 'vgpu'
+    FPGA = 'fpga'
+    PCI = 'pci'
+
+
+@dataclasses.dataclass(frozen=True)
+class Handle:
+    """One of Cyborg's attach handles."""
+
+    info: Mapping[str, str]
+    attach_type: str = 'PCI'
+    uuid: str = ''
+
+    @classmethod
+    def of_function(cls, address: PciAddress) -> 'Handle':
+        return cls(dict(zip(_ADDRESS_KEYS, address.hex_fields, strict=True)))
+
+    @classmethod
+    def of_slot(cls, card: PciAddress, slot: int) -> 'Handle':
+        """A place on a card. A host without our hooks cannot attach it."""
+        return cls({'card': str(card), 'slot': str(slot)})
+
+    @property
+    def address(self) -> PciAddress | None:
+        """The function or mdev parent that the handle names. A slot has none."""
+        try:
+            return PciAddress.parse(
+                '{}:{}:{}.{}'.format(*(self.info[key] for key in _ADDRESS_KEYS))
+            )
+        except (KeyError, ValueError):
+            return None
+
+
+@dataclasses.dataclass(frozen=True)
+class Identity:
+    """The ids that tell whether an address still has the same device."""
+
+    address: PciAddress
+    vendor_id: str
+    product_id: str
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Offer:
+    """One provider. A withheld offer has only its address and the reason."""
+
+    address: PciAddress
+    kind: str
+    family: Family
+    resource_class: str
+    withheld: str = ''
+
+    total: int = 0
+    handles: tuple[Handle, ...] = ()
+    traits: frozenset[str] = frozenset()
+    #: The trait that a provider must have to be promising this very device.
+    key_trait: str = ''
+    #: The matching cards behind the provider; the first has its address.
+    members: tuple[Identity, ...] = ()
+    class_code: str = ''
+    #: Cyborg picks an FPGA's programmer by this name.
+    driver_name: str = ''
+
+    type_id: str = ''
+    #: How many more devices the hardware would accept now.
+    free: int = 0
+    #: On a card with one vGPU to a VF, the VFs that could take one now.
+    free_vfs: frozenset[str] = frozenset()
+    #: The type of each vGPU on the card, by :attr:`Device.key`.
+    occupants: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    #: The functions that no two servers may share; see :attr:`Device.fence`.
+    fence: frozenset[PciAddress] = frozenset()
+
+    def is_described_by(self, traits: Collection[str]) -> bool:
+        """Whether a provider with these traits promises what the card holds."""
+        sizes = {*traits} ^ self.traits
+        return self.key_trait in traits and not any(
+            trait.startswith(trait_names.UNIT_PREFIX) for trait in sizes
+        )
+
+
+def provider_name(host: str, address: PciAddress) -> str:
+    return f'{host}_{address}'
+
+
+def split_provider_name(name: str) -> tuple[str, PciAddress | None]:
+    """The agent's host and the card's address in the name of a provider."""
+    host, _, tail = name.rpartition('_')
+    try:
+        return host, PciAddress.parse(tail)
+    except ValueError:
+        return host, None

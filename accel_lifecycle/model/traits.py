@@ -1,0 +1,65 @@
+"""The traits that describe a device in Placement."""
+
+import hashlib
+import re
+
+#: On the root provider of a host that runs our hooks.
+HOST = 'CUSTOM_ACCEL_LIFECYCLE'
+#: On every provider that one of our Cyborg drivers reports.
+DEVICE = 'CUSTOM_ACCEL_LIFECYCLE_DEVICE'
+#: Followed by the number of cards, on a unit of several.
+UNIT_PREFIX = 'CUSTOM_UNIT_OF_'
+
+NVIDIA = '10de'
+_VENDORS = {
+    '1002': 'AMD',
+    '102b': 'MATROX',
+    NVIDIA: 'NVIDIA',
+    '10ee': 'XILINX',
+    '19e5': 'HUAWEI',
+    '1bd4': 'INSPUR',
+    '8086': 'INTEL',
+}
+_PLAIN_NAME = re.compile(r'[A-Z0-9]+( [A-Z0-9]+)*-[A-Z0-9]+')
+_TWO_WORD_NAME = re.compile(r'(?:GRID|NVIDIA) ([A-Z0-9]+(?:-[A-Z0-9]+)*)')
+_LONGEST_NAME = 200
+
+
+def custom(*words: str) -> str:
+    """Join words into a valid custom trait or resource class."""
+    return re.sub('[^A-Z0-9]+', '_', '_'.join(('CUSTOM', *words)).upper()).strip('_')
+
+
+def vendor_name(vendor_id: str) -> str:
+    return _VENDORS.get(vendor_id, vendor_id.upper())
+
+
+def gpu_product(vendor_id: str, product_id: str) -> str:
+    return custom(vendor_name(vendor_id), product_id)
+
+
+def gpu(vendor_id: str, product_id: str) -> set[str]:
+    return {custom('GPU', vendor_name(vendor_id)), gpu_product(vendor_id, product_id)}
+
+
+def vgpu_type(name: str) -> str:
+    """The trait of a vGPU type. Different names give different traits.
+
+    A name of the usual shape can be read back from its trait. Any other gets a
+    digest, after a double underscore that no usual name produces.
+    """
+    trait = custom('VGPU', name[:_LONGEST_NAME])
+    if len(name) <= _LONGEST_NAME and _PLAIN_NAME.fullmatch(name):
+        return trait
+    return f'{trait}__{hashlib.sha256(name.encode()).hexdigest()[:8].upper()}'
+
+
+def vgpu(vendor_id: str, product_id: str, name: str) -> set[str]:
+    """All traits of a card that offers the named type."""
+    found = gpu(vendor_id, product_id) | {vgpu_type(name)}
+    # Cyborg's NVIDIA driver uses the name's second word. Keep its trait where
+    # that word is the whole type, so that existing profiles carry on.
+    match = _TWO_WORD_NAME.fullmatch(name)
+    if match and vendor_id == NVIDIA and len(name) <= _LONGEST_NAME:
+        found.add(custom('NVIDIA', product_id, match[1]))
+    return found
