@@ -16,6 +16,7 @@ from accel_lifecycle.compute.hooks.base import (
     Served,
 )
 from accel_lifecycle.conf import plugins
+from accel_lifecycle.lifecycle.heartbeat import Heartbeat
 from accel_lifecycle.model.claim import Claim
 from accel_lifecycle.model.device import Hostdev
 from accel_lifecycle.model.flavor import Flavor
@@ -82,6 +83,7 @@ class Manager:
     def repair(self, node: str) -> None:
         with logged('reconcile'):
             self._sweep()
+            Heartbeat(self._context.settings.state_path).beat()
         self._tell('repair', lambda hook: hook.repair(node))
 
     def report_inventory(self, inventory: NovaInventory) -> None:

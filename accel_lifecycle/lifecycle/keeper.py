@@ -11,6 +11,7 @@ from accel_lifecycle.lifecycle import reconciler
 from accel_lifecycle.lifecycle.failures import Failures
 from accel_lifecycle.lifecycle.ledger import Ledger
 from accel_lifecycle.lifecycle.turns import Turns
+from accel_lifecycle.model.change import Action, Change
 from accel_lifecycle.model.claim import Book, Claim
 from accel_lifecycle.model.device import Device, Domain, Origin
 
@@ -22,6 +23,7 @@ class Keeper:
 
     :param expected: gives the servers that are on their way here with no call of
         ours under way, as in a live migration.
+    :param listener: is told of every change. It must neither wait nor raise.
     """
 
     def __init__(
@@ -30,6 +32,7 @@ class Keeper:
         kinds: Mapping[str, DeviceKind],
         hypervisor: Hypervisor,
         expected: Callable[[], Collection[str]] = tuple,
+        listener: Callable[[Change], None] = lambda change: None,
     ) -> None:
         self.ledger = ledger
         self.hypervisor = hypervisor
@@ -37,6 +40,7 @@ class Keeper:
         self.failures = Failures()
         self._kinds = kinds
         self._expected = expected
+        self._listener = listener
 
     def kind_of(self, device: Device) -> DeviceKind:
         if device.kind not in self._kinds:
@@ -81,13 +85,15 @@ class Keeper:
             self.ledger.update(claim)
         if not kind.is_prepared(claim.device):
             self._prepare(claim)
-            self._announce('Restored', claim, 'it had gone while the server needs it')
+            self._announce(Action.REPAIR, claim, 'made again, since it had gone')
 
-    def settle(self, server: str, why: str, wait: float = 0) -> None:
+    def settle(
+        self, server: str, why: str, wait: float = 0, *, repairing: bool = False
+    ) -> None:
         """Reconcile one server, unless an operation on it is under way."""
         with self.turns.settling(server, wait) as ours:
             if ours:
-                self._run(self._plan(self.ledger.read().of(server), ()), why)
+                self._run(self._plan(self.ledger.read().of(server), ()), why, repairing)
 
     def release_surrendered(self, server: str, why: str) -> None:
         """Make room from within an operation on the server."""
@@ -103,7 +109,7 @@ class Keeper:
             else step.claim.server
             for step in steps
         ):
-            self.settle(server, why, wait)
+            self.settle(server, why, wait, repairing=True)
 
     def _failing_last(self, candidates: Iterable[Device]) -> Iterable[Device]:
         counts = self.failures.counts()
@@ -151,7 +157,7 @@ class Keeper:
             self.ledger.surrender(claim.server, lambda c: c.device.key == device.key)
             self.release_surrendered(claim.server, 'it could not be prepared')
             raise
-        self._announce('Prepared', claim, 'the server is allocated it')
+        self._announce(Action.PREPARE, claim, 'prepared, since it is allocated')
         return claim
 
     def _check_idle(self, kind: DeviceKind, device: Device) -> None:
@@ -194,7 +200,9 @@ class Keeper:
         except errors.Error:
             return False
 
-    def _run(self, steps: Iterable[reconciler.Step], why: str) -> None:
+    def _run(
+        self, steps: Iterable[reconciler.Step], why: str, repairing: bool = False
+    ) -> None:
         """Attempt every step. One that fails comes up again in the next plan."""
         for step in steps:
             try:
@@ -202,7 +210,7 @@ class Keeper:
                     case reconciler.Restore(claim):
                         self.renew(claim)
                     case reconciler.Release(claim):
-                        self._release(claim, why)
+                        self._release(claim, why, repairing)
                     case reconciler.Unbind(binding):
                         self.ledger.surrender(binding.server, bindings=binding.__eq__)
             except errors.Error as error:
@@ -210,7 +218,7 @@ class Keeper:
             except Exception:
                 LOG.exception('%s failed', step)
 
-    def _release(self, claim: Claim, why: str) -> None:
+    def _release(self, claim: Claim, why: str, repairing: bool) -> None:
         try:
             self.kind_of(claim.device).release(claim.device, self.hypervisor)
         except Exception as error:
@@ -218,12 +226,30 @@ class Keeper:
             self.ledger.update(
                 dataclasses.replace(claim, surrendered=True, stuck=stuck)
             )
-            raise errors.DeviceError(
-                f'Could not release {claim.device} of server {claim.server}, and will '
-                f'try again: {stuck}'
-            ) from error
+            if stuck != claim.stuck:
+                reason = f'not released, and will be tried again: {stuck}'
+                self._announce(Action.RELEASE_FAILED, claim, reason)
+            return
         self.ledger.drop(claim)
-        self._announce('Released', claim, why)
+        action = Action.REPAIR if repairing else Action.RELEASE
+        self._announce(action, claim, f'released, since {why}')
 
-    def _announce(self, action: str, claim: Claim, why: str) -> None:
-        LOG.info('%s %s for server %s: %s', action, claim.device, claim.server, why)
+    def announce(self, change: Change) -> None:
+        """Log a change in one line, and pass it on."""
+        log = LOG.error if change.action is Action.RELEASE_FAILED else LOG.info
+        whose = f' of server {change.server}' if change.server else ''
+        log('%s%s: %s', change.device, whose, change.reason)
+        self._listener(change)
+
+    def _announce(self, action: Action, claim: Claim, reason: str) -> None:
+        device = claim.device
+        self.announce(
+            Change(
+                action=action,
+                device=str(device),
+                card=device.card,
+                reason=reason,
+                server=claim.server,
+                arq=claim.arq,
+            )
+        )

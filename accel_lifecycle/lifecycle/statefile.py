@@ -49,7 +49,7 @@ class StateFile(Generic[T]):
         content = {'version': self._version, **codec.encode(value)}
         scratch = self.path.with_suffix('.new')
         try:
-            self._make_folder(self.path.parent)
+            make_folder(self.path.parent)
             with scratch.open('w') as file:
                 # Whatever the service's umask, the command line must be able to read.
                 os.fchmod(file.fileno(), 0o644)
@@ -70,13 +70,6 @@ class StateFile(Generic[T]):
     def _current_stamp(self) -> tuple[int, ...]:
         status = self.path.stat()
         return status.st_ino, status.st_mtime_ns, status.st_size
-
-    def _make_folder(self, folder: pathlib.Path) -> None:
-        if not folder.is_dir():
-            self._make_folder(folder.parent)
-            folder.mkdir(exist_ok=True)
-            folder.chmod(0o755)
-            _sync_folder(folder.parent)
 
     def _parse(self, raw: bytes) -> T:
         try:
@@ -99,6 +92,15 @@ class StateFile(Generic[T]):
                 f'{self.path} is damaged ({error}), and is left as it is. Restore it '
                 'from a backup, or move it aside to start afresh.'
             ) from error
+
+
+def make_folder(folder: pathlib.Path) -> None:
+    """Make a folder and its parents, readable by all and safe from power loss."""
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        folder.chmod(0o755)
+        _sync_folder(folder.parent)
 
 
 def _sync_folder(folder: pathlib.Path) -> None:

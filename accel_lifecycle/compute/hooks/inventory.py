@@ -13,6 +13,7 @@ from accel_lifecycle.lifecycle import inventory
 from accel_lifecycle.lifecycle.survey import Survey
 from accel_lifecycle.model import traits
 from accel_lifecycle.model.address import PciAddress
+from accel_lifecycle.model.change import Action, Change
 from accel_lifecycle.model.grant import Provider
 from accel_lifecycle.model.offer import split_provider_name
 
@@ -60,7 +61,6 @@ class InventoryHook(base.Hook):
     def _assert_reserved(self, cards: Collection[str] | None = None) -> None:
         """On the providers of these cards and their IOMMU groups, or on all of ours."""
         survey = self.context.survey()
-        # Placement refuses a filter on a trait that nobody has reported yet.
         for provider in self._placement.providers(in_tree=self._root):
             address = split_provider_name(provider.name)[1]
             if not (address and provider.is_cyborgs):
@@ -86,14 +86,16 @@ class InventoryHook(base.Hook):
             if wanted == current or self._is_disabled(provider, address, current):
                 return
             if self._placement.set_inventories(provider, wanted, generation):
-                for each in wanted.values():
-                    LOG.info(
-                        'Reserved %d of %d on %s: %s',
-                        each['reserved'],
-                        each['total'],
-                        provider.name,
-                        reason or 'nothing is held back any more.',
+                reserved = sum(each['reserved'] for each in wanted.values())
+                self.context.keeper.announce(
+                    Change(
+                        action=Action.HOLD_BACK,
+                        device=provider.name,
+                        card=str(address),
+                        reason=f'{reserved} reserved. {reason}'.strip(),
+                        reserved=reserved,
                     )
+                )
                 return
         raise errors.CloudError('it kept changing. The periodic task will try again.')
 
@@ -111,12 +113,12 @@ class InventoryHook(base.Hook):
         except errors.Error as error:
             return 0, str(error)
         if not found:
-            return 0, 'the card is missing, or no device_spec selects it.'
+            return 0, 'The card is missing, or no device_spec selects it.'
         stock, offer = found[0], found[0].offer
         if stock.allocatable and not (
             offer.resource_class in classes and offer.is_described_by(promised)
         ):
-            return 0, 'the provider does not describe what the card now holds.'
+            return 0, 'The provider does not describe what the card now holds.'
         return stock.allocatable, stock.reason
 
     def _is_disabled(

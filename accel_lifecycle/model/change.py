@@ -1,0 +1,26 @@
+"""Something that nova-compute did to a device, for the log and for notifications."""
+
+import dataclasses
+import enum
+
+
+class Action(enum.StrEnum):
+    PREPARE = 'prepare'
+    RELEASE = 'release'
+    RELEASE_FAILED = 'release_failed'
+    HOLD_BACK = 'hold_back'
+    #: A device that had gone was made again, or a leftover was released.
+    REPAIR = 'repair'
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Change:
+    action: Action
+    #: The device in words, or for a hold-back the provider's name.
+    device: str
+    card: str
+    reason: str
+    server: str = ''
+    arq: str = ''
+    #: For a hold-back, how much is reserved now. Zero gives everything back.
+    reserved: int | None = None
