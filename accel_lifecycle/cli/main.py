@@ -12,18 +12,35 @@ from accel_lifecycle import errors
 from accel_lifecycle.cli import text
 
 
+class _Commands(commandmanager.CommandManager):
+    """Imports only the command that is run, where cliff would import them all."""
+
+    def load_commands(self, namespace: str) -> None:
+        self.group_list.append(namespace)
+        for entry_point in metadata.entry_points(group=namespace):
+            self.commands[entry_point.name] = entry_point
+
+
 class App(app.App):
     def __init__(self) -> None:
         super().__init__(
             description='Accelerator lifecycle tools for OpenStack Nova and Cyborg.',
             version=metadata.version('accel-lifecycle'),
-            command_manager=commandmanager.CommandManager('accel_lifecycle.cli'),
+            command_manager=_Commands('accel_lifecycle.cli'),
             deferred_help=True,
         )
 
     def build_option_parser(self, *args: Any, **kwargs: Any) -> argparse.ArgumentParser:
         parser = super().build_option_parser(*args, **kwargs)
         parser.prog = 'accel-lifecycle'
+        # These options are picked out wherever they stand, before the command's own.
+        parser.allow_abbrev = False
+        parser.add_argument(
+            '--os-cloud',
+            metavar='NAME',
+            help='A cloud in clouds.yaml. By default OS_CLOUD, or the cloud that the '
+            'other OS_ variables describe.',
+        )
         parser.add_argument(
             '--config-file',
             action='append',
