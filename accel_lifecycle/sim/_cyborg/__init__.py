@@ -1,0 +1,1 @@
+"""The second interpreter, which runs Cyborg: it and Nova cannot share one CONF."""

@@ -1,0 +1,135 @@
+"""Just enough of Keystone: four users, their tokens, and the catalog."""
+
+from collections.abc import Iterable, Mapping
+import dataclasses
+import json
+from typing import Any
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
+import webob
+
+
+@dataclasses.dataclass(frozen=True)
+class User:
+    name: str
+    project_id: str
+    roles: tuple[str, ...]
+
+    @property
+    def token(self) -> str:
+        return f'token-of-{self.name}'
+
+
+TENANT = User('tenant', '1' * 32, ('member', 'reader'))
+ADMIN = User('admin', 'a' * 32, ('admin', 'manager', 'member', 'reader'))
+NOVA = User('nova', '5' * 32, (*ADMIN.roles, 'service'))
+CYBORG = dataclasses.replace(NOVA, name='cyborg')
+
+_USERS = (TENANT, ADMIN, NOVA, CYBORG)
+_INTERFACES = ('public', 'internal')
+_IDENTITY_HEADERS = ('USER', 'PROJECT', 'TENANT', 'ROLE', 'SERVICE_', 'IDENTITY')
+
+
+def credentials(user: User, url: str) -> dict[str, object]:
+    """Return the keystoneauth options with which a service logs in."""
+    return {
+        'auth_type': 'v3password',
+        'auth_url': f'{url}/v3',
+        'username': user.name,
+        'user_domain_id': 'default',
+        'password': 'simulated',
+        'project_id': user.project_id,
+    }
+
+
+class Keystone:
+    """The API that issues tokens.
+
+    :param endpoints: The URL of each service type.
+    """
+
+    def __init__(self, endpoints: Mapping[str, str]) -> None:
+        self._endpoints = endpoints
+
+    def __call__(
+        self, environ: WSGIEnvironment, start_response: StartResponse
+    ) -> Iterable[bytes]:
+        request = webob.Request(environ)
+        response = webob.Response(status=404)
+        if (request.method, request.path) == ('POST', '/v3/auth/tokens'):
+            name = request.json['auth']['identity']['password']['user']['name']
+            response = self._log_in(name)
+        return response(environ, start_response)  # type: ignore[no-any-return]
+
+    def _log_in(self, name: str) -> Any:
+        user = next((user for user in _USERS if user.name == name), None)
+        if user is None:
+            return webob.Response(status=401)
+        token = {
+            'expires_at': '9999-01-01T00:00:00Z',
+            'user': {'id': user.name, 'name': user.name},
+            'project': {'id': user.project_id},
+            'roles': [{'name': role} for role in user.roles],
+            'catalog': [
+                {
+                    'type': kind,
+                    'endpoints': [{'interface': i, 'url': url} for i in _INTERFACES],
+                }
+                for kind, url in self._endpoints.items()
+            ],
+        }
+        response = webob.Response(status=201, json={'token': token})
+        response.headers['X-Subject-Token'] = user.token
+        return response
+
+
+class AuthToken:
+    """Stands in for keystonemiddleware: only the tokens say who is calling."""
+
+    def __init__(
+        self,
+        app: WSGIApplication,
+        endpoints: Mapping[str, str],
+        public_paths: tuple[str, ...] = (),
+    ) -> None:
+        self._app = app
+        self._public_paths = public_paths
+        self._users = {user.token: user for user in _USERS}
+        self._catalog = json.dumps(
+            [
+                {'type': kind, 'endpoints': [{f'{i}URL': url for i in _INTERFACES}]}
+                for kind, url in endpoints.items()
+            ]
+        )
+
+    def __call__(
+        self, environ: WSGIEnvironment, start_response: StartResponse
+    ) -> Iterable[bytes]:
+        token = environ.get('HTTP_X_AUTH_TOKEN', '')
+        service_token = environ.get('HTTP_X_SERVICE_TOKEN')
+        forgeable = tuple(f'HTTP_X_{name}' for name in _IDENTITY_HEADERS)
+        for key in list(environ):
+            if key.startswith(forgeable) and key != 'HTTP_X_SERVICE_TOKEN':
+                del environ[key]
+
+        environ['is_public_api'] = (
+            environ['PATH_INFO'].rstrip('/') in self._public_paths
+        )
+        if not environ['is_public_api']:
+            if token not in self._users or service_token not in (None, *self._users):
+                start_response('401 Unauthorized', [('Content-Type', 'text/plain')])
+                return [b'The request you have made requires authentication.']
+            environ['HTTP_X_SERVICE_CATALOG'] = self._catalog
+            environ.update(_identity('HTTP_X', self._users[token]))
+            if service_token:
+                environ.update(_identity('HTTP_X_SERVICE', self._users[service_token]))
+        return self._app(environ, start_response)
+
+
+def _identity(prefix: str, user: User) -> dict[str, str]:
+    return {
+        f'{prefix}_IDENTITY_STATUS': 'Confirmed',
+        f'{prefix}_USER_ID': user.name,
+        f'{prefix}_PROJECT_ID': user.project_id,
+        f'{prefix}_ROLES': ','.join(user.roles),
+    }

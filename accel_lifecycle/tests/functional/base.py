@@ -1,0 +1,76 @@
+"""One cloud for each test process, emptied after every test.
+
+With ``ACCEL_LIFECYCLE_STOCK=1`` the hosts run Nova's own driver, which shows
+which tests need ours.
+"""
+
+import atexit
+from concurrent import futures
+import functools
+import os
+import threading
+import time
+
+import testtools
+from testtools import content
+
+from accel_lifecycle.sim import cloud
+
+STOCK = os.environ.get('ACCEL_LIFECYCLE_STOCK', '0') not in ('', '0')
+
+
+@functools.cache
+def _shared_cloud():
+    shared = cloud.Cloud(stock=STOCK)
+    shared.setUp()
+    atexit.register(shared.cleanUp)
+    return shared
+
+
+class TestCase(testtools.TestCase):
+    """``self.cloud`` starts with no hosts, flavors, profiles or servers."""
+
+    def setUp(self):
+        super().setUp()
+        self.cloud = _shared_cloud()
+        self.addCleanup(self.cloud.reset)
+        self.addOnException(self._attach_logs)
+
+    def in_background(self, function, *args, **kwargs):
+        """Start a call in another thread, and return its future."""
+        future = futures.Future()
+
+        def run():
+            try:
+                future.set_result(function(*args, **kwargs))
+            except BaseException as error:
+                future.set_exception(error)
+
+        threading.Thread(target=run, daemon=True).start()
+        return future
+
+    def wait_until(self, condition, timeout=20):
+        """For work in a thread of the product's own, which no operation waits for."""
+        deadline = time.monotonic() + timeout
+        while not condition():
+            if time.monotonic() > deadline:
+                self.fail(f'The condition was still false after {timeout} s')
+            time.sleep(0.02)
+
+    def assertFails(self, reason, operation, *args, **kwargs):
+        """Assert that Nova accepts an operation and fails it. Return the server."""
+        error = self.assertRaises(cloud.OperationFailed, operation, *args, **kwargs)
+        self.assertRegex(error.reason, reason)
+        return error.server
+
+    def assertRefused(self, status, operation, *args, **kwargs):
+        """Assert that an API turns a request down. Return the error."""
+        error = self.assertRaises(cloud.Refused, operation, *args, **kwargs)
+        self.assertEqual(status, error.status, str(error))
+        return error
+
+    def _attach_logs(self, exc_info):
+        if not issubclass(exc_info[0], self.skipException):
+            for name, text in self.cloud.logs().items():
+                if text:
+                    self.addDetail(f'{name}-log', content.text_content(text))
