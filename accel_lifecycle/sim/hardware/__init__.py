@@ -12,7 +12,12 @@ process can read. Inside ``intercept_writes()``, a write through
 
 The kernel's behaviour was observed on Linux 6.1 and 6.12. The cards follow their
 vendors' documents and published listings, and were not compared with devices.
-There are no uevents, and a read never blocks.
+A read never blocks.
+
+Inside ``intercept_events()``, the product's watchers hear the machine's uevents,
+those of the subsystems pci, mdev and infiniband, and never the real kernel's. For
+another process, or several machines, pass a function that returns ``Uevents`` to
+this module's ``intercept_events``.
 
 To model another card, describe its functions and subclass Driver::
 
@@ -61,6 +66,7 @@ from accel_lifecycle.sim.hardware._models.rdma import RdmaDevice, rdma_device
 from accel_lifecycle.sim.hardware._models.shared_pools import gvt_g, mtty
 from accel_lifecycle.sim.hardware._models.sriov_gpus import amd_mxgpu, intel_flex
 from accel_lifecycle.sim.hardware._models.xilinx import alveo
+from accel_lifecycle.sim.hardware._uevents import Uevents, intercept_events
 from accel_lifecycle.sim.hardware._writes import Fault, Write
 
 __all__ = [
@@ -82,6 +88,7 @@ __all__ = [
     'Options',
     'RdmaDevice',
     'Sriov',
+    'Uevents',
     'VgpuType',
     'Writable',
     'Write',
@@ -99,6 +106,7 @@ __all__ = [
     'inspur_fpga',
     'intel_flex',
     'intel_fpga',
+    'intercept_events',
     'l40s',
     'mtty',
     'rdma_device',

@@ -1,13 +1,15 @@
 """One simulated host."""
 
 import _thread
+from collections.abc import Iterator
+import contextlib
 from contextlib import AbstractContextManager
 import errno
 import os
 import pathlib
 import threading
 
-from accel_lifecycle.sim.hardware import _card, _writes
+from accel_lifecycle.sim.hardware import _card, _uevents, _writes
 from accel_lifecycle.sim.hardware._kernel import iommu as iommus
 from accel_lifecycle.sim.hardware._kernel import mdev, pci, tree, vfio
 
@@ -202,6 +204,21 @@ class Machine:
     def intercept_writes(self) -> AbstractContextManager[None]:
         """Make ``attribute.write`` under this machine act as the kernel does."""
         return _writes.intercept(self._intercept)
+
+    def intercept_events(self) -> AbstractContextManager[object]:
+        """Make the watchers that start in this process hear this machine."""
+        return _uevents.intercept_events(lambda: _uevents.Uevents(self.folder))
+
+    @contextlib.contextmanager
+    def losing_events(self, *, noticed: bool = True) -> Iterator[None]:
+        """Drop uevents meanwhile. If ``noticed``, listeners then get ENOBUFS."""
+        self._files.announces = False
+        try:
+            yield
+        finally:
+            self._files.announces = True
+            if noticed:
+                self._files.announce_loss()
 
     def fail_writes(
         self,

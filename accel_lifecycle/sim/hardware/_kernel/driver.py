@@ -61,6 +61,10 @@ class Binding:
         """Add an empty file in place of the device node ``/dev/<name>``."""
         self._put(f'/dev/{name}', '')
 
+    def announce(self, action: str, subsystem: str, name: str) -> None:
+        """Send a uevent about one of the function's folders."""
+        self._files.announce(action, subsystem, f'{self.path}/{name}')
+
     def add_mdev_parent(self, pool: mdev.MdevPool, mdev_driver: str) -> None:
         self._mdevs.register(self.address, self.path, pool, mdev_driver)
 

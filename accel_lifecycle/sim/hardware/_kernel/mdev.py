@@ -81,6 +81,7 @@ class MdevBus:
             {t.type_id: self._type_folder(parent, t) for t in types.values()},
         )
         self._files.put(f'/sys/class/mdev_bus/{address}', tree.Link(path))
+        self._files.announce('change', 'pci', path, MDEV_STATE='registered')
 
     def unregister(self, address: str) -> None:
         if address not in self._parents:
@@ -91,6 +92,7 @@ class MdevBus:
         parent = self._parents.pop(address)
         self._files.remove(f'/sys/class/mdev_bus/{address}')
         self._files.remove(f'{parent.path}/mdev_supported_types')
+        self._files.announce('change', 'pci', parent.path, MDEV_STATE='unregistered')
 
     def unload(self) -> None:
         """Only a reboot takes these away, however long ago the last parent left."""
@@ -164,6 +166,8 @@ class MdevBus:
         for link in self._links(mdev):
             self._files.put(link, tree.Link(path))
         self.refresh(parent.pool)
+        for action in 'add', 'bind':
+            self._files.announce(action, 'mdev', path)
 
     def _remove(self, mdev: Mdev, text: str) -> None:
         if not tree.parse_number(text):
@@ -190,3 +194,5 @@ class MdevBus:
         self._files.remove(f'{parent.path}/{mdev.uuid}')
         self.refresh(parent.pool)
         self._holds.revoke([mdev.uuid])
+        for action in 'unbind', 'remove':
+            self._files.announce(action, 'mdev', f'{parent.path}/{mdev.uuid}')

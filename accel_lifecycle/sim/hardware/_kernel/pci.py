@@ -103,6 +103,7 @@ class PciBus:
         self.devices[spec.address] = device
         self._files.put(path, self._folder(device))
         self._files.put(f'{BUS}/devices/{spec.address}', tree.Link(path))
+        self._files.announce('add', 'pci', path)
         if spec.own_driver:
             self.load_driver(spec.own_driver.name)
         if spec.driver:
@@ -119,6 +120,7 @@ class PciBus:
         self._files.remove(f'{BUS}/devices/{device.address}')
         self._groups.leave(device.address)
         self._files.remove(device.path)
+        self._files.announce('remove', 'pci', device.path)
 
     def add_vfs(self, pf: Device, count: int) -> None:
         sriov = pf.spec.sriov
@@ -228,6 +230,7 @@ class PciBus:
         )
         if driver.does_dma:
             self._show_enable(device.address)
+        self._files.announce('bind', 'pci', device.path, DRIVER=name)
 
     def _check_vfio_takes(self, device: Device) -> None:
         sriov = device.physfn.spec.sriov if device.physfn else None
@@ -256,6 +259,7 @@ class PciBus:
         if device.group:
             device.group.on_host.discard(device.address)
         self._show_enable(device.address)
+        self._files.announce('unbind', 'pci', device.path)
 
     def _show_enable(self, address: str) -> None:
         if device := self.devices.get(address):

@@ -4,12 +4,16 @@ from collections.abc import Callable, Mapping
 import dataclasses
 import errno
 import itertools
+import json
 import os
 import pathlib
 import re
 from typing import TypeAlias
 
 Store: TypeAlias = Callable[[str], None]
+
+#: One line of JSON for each uevent. A null stands for events that were lost.
+UEVENTS = '/run/uevents'
 
 _NUMBER = re.compile(r'\+?(?:0[xX]([0-9a-fA-F]+)|(0[0-7]*)|([1-9][0-9]*))\n?')
 
@@ -62,7 +66,11 @@ class Tree:
         self._staging = f'{root}/.staging'
         self._serial = itertools.count()
         self._stores: dict[str, Store] = {}
+        #: False keeps uevents from everyone who listens.
+        self.announces = True
         os.makedirs(self._staging, exist_ok=True)
+        self.ensure_folder(os.path.dirname(UEVENTS))
+        pathlib.Path(self._root + UEVENTS).touch()
 
     def put(self, path: str, entry: Entry) -> None:
         """Add an entry, or replace one that is not a folder."""
@@ -93,6 +101,15 @@ class Tree:
             staged, path, os.path.isdir(staged) and not os.path.islink(staged)
         )
 
+    def announce(self, action: str, subsystem: str, path: str, **more: str) -> None:
+        """Send a uevent about the device in that folder."""
+        if self.announces:
+            where = {'SUBSYSTEM': subsystem, 'DEVPATH': path.removeprefix('/sys')}
+            self._log({'ACTION': action, **where, **more})
+
+    def announce_loss(self) -> None:
+        self._log(None)
+
     def exists(self, path: str) -> bool:
         return os.path.lexists(self._root + path)
 
@@ -109,6 +126,10 @@ class Tree:
         if path not in self._stores:
             raise error(errno.EACCES)
         return self._stores[path]
+
+    def _log(self, event: Mapping[str, str] | None) -> None:
+        with open(self._root + UEVENTS, 'a') as log:
+            log.write(json.dumps(event) + '\n')
 
     def _aside(self) -> str:
         return f'{self._staging}/{next(self._serial)}'

@@ -22,12 +22,13 @@ class _Mlx5(drivers.Driver):
         self._binding = binding
         self._description = _FIRMWARE_DESCRIPTION
         number = binding.free_number('infiniband', 'mlx5_')
-        self.register(self._boot_name or f'mlx5_{number}')
+        self.register(self._boot_name or f'mlx5_{number}', 'add')
 
     def remove(self, binding: drivers.Binding) -> None:
         self._binding = None
+        binding.announce('remove', 'infiniband', f'infiniband/{self.device_name}')
 
-    def register(self, name: str) -> None:
+    def register(self, name: str, action: str) -> None:
         binding = self._binding
         if binding is None:
             raise ValueError('The adapter is not on its driver, so it has no name')
@@ -46,6 +47,7 @@ class _Mlx5(drivers.Driver):
         binding.add({'infiniband': {name: folder}})
         binding.add_to_class('infiniband', f'infiniband/{name}')
         self.device_name = name
+        binding.announce(action, 'infiniband', f'infiniband/{name}')
 
 
 class RdmaDevice(_card.Card):
@@ -62,7 +64,7 @@ class RdmaDevice(_card.Card):
 
     def rename(self, name: str) -> None:
         """Rename it as udev does. The description stays as it was."""
-        self._driver.register(name)
+        self._driver.register(name, 'move')
 
 
 def rdma_device(

@@ -41,7 +41,7 @@ def snapshot(root):
     for path in root.rglob('*'):
         if path.is_symlink():
             found[path] = (os.readlink(path), path.exists())
-        elif path.is_file() and path.stat().st_mode & 0o400:
+        elif path.is_file() and path.stat().st_mode & 0o400 and path.name != 'uevents':
             found[path] = path.read_text()
         else:
             found[path] = None
