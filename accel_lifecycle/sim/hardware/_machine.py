@@ -56,6 +56,15 @@ class Machine:
     def refuse_busy(self, value: bool) -> None:
         self._holds.refuse_busy = value
 
+    @property
+    def sends_events(self) -> bool:
+        """False drops uevents, and nobody is told."""
+        return self._files.announces
+
+    @sends_events.setter
+    def sends_events(self, value: bool) -> None:
+        self._files.announces = value
+
     # Hardware
 
     def plug(self, *cards: _card.Card) -> None:
@@ -210,15 +219,14 @@ class Machine:
         return _uevents.intercept_events(lambda: _uevents.Uevents(self.folder))
 
     @contextlib.contextmanager
-    def losing_events(self, *, noticed: bool = True) -> Iterator[None]:
-        """Drop uevents meanwhile. If ``noticed``, listeners then get ENOBUFS."""
-        self._files.announces = False
+    def losing_events(self) -> Iterator[None]:
+        """Drop uevents meanwhile, as in an overflow: listeners then get ENOBUFS."""
+        before, self.sends_events = self.sends_events, False
         try:
             yield
         finally:
-            self._files.announces = True
-            if noticed:
-                self._files.announce_loss()
+            self.sends_events = before
+            self._files.announce_loss()
 
     def fail_writes(
         self,
