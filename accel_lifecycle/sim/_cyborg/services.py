@@ -100,17 +100,25 @@ class Services(fixtures.Fixture):
             owner.kill()
 
     def report(self, host: str) -> None:
-        if host not in self._agents:
-            raise LookupError(f'No cyborg-agent is running on {host}')
-        owner, manager = self._agents[host]
+        owner, manager = self._agent(host)
         with process.inside(owner):
             manager.update_available_resource(context.get_admin_context())
 
     def run(self, name: str, args: tuple[object, ...]) -> object:
         return pkgutil.resolve_name(name)(*args)
 
+    def run_in_agent(self, host: str, name: str, args: tuple[object, ...]) -> object:
+        owner, _ = self._agent(host)
+        with process.inside(owner):
+            return self.run(name, args)
+
     def enter(self, name: str, args: tuple[object, ...]) -> None:
         self._patches.enter_context(pkgutil.resolve_name(name)(*args))
+
+    def _agent(self, host: str) -> tuple[process.Process, Any]:
+        if host not in self._agents:
+            raise LookupError(f'No cyborg-agent is running on {host}')
+        return self._agents[host]
 
     def _reach_into_parent(self) -> None:
         """The hosts' kernels are over there, and so are the tests' rules."""

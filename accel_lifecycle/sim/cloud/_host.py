@@ -155,6 +155,10 @@ class Host:
         """Make the agent report now. It never does so by itself."""
         self._cloud.cyborg._call('report', self.name)
 
+    def in_agent(self, function: str, *args: object) -> Any:
+        """Like ``Cyborg.run``, but with this agent's configuration."""
+        return self._cloud.cyborg._call('run_in_agent', self.name, function, args)
+
     # The whole host
 
     def start(self) -> None:

@@ -92,6 +92,20 @@ class OperationsTest(SimTestCase):
         self.assertEqual({}, second.libvirt.guests())
         self.assertEqual({}, second.driver.instance_claimed_mdevs)
 
+    def test_live_migration_can_fail_after_the_guest_arrived(self):
+        first, second = self.add_host(), self.add_host()
+        server = self.boot_vgpu(first)
+        arrived = []
+        first.libvirt.tap.before(
+            '^domain.depart', lambda: arrived.extend(second.libvirt.guests().values())
+        )
+        first.libvirt.tap.fail('^domain.depart')
+
+        self.assertFails('ERROR', server.live_migrate)
+
+        self.assertEqual([True], [guest.running for guest in arrived])
+        self.assertHoldsOneMdev(server, first)
+
     def test_failed_boot_gives_the_reason(self):
         host = self.add_host()
         host.libvirt.tap.fail('^domain.create', 'out of luck')
@@ -291,6 +305,16 @@ class CyborgTest(SimTestCase):
         self.cloud.settle()
 
         self.assertEqual(['Initial'], [arq.state for arq in self.cyborg.arqs()])
+
+    def test_agent_makes_and_removes_mdevs_on_its_machine(self):
+        utils = 'cyborg.accelerator.drivers.gpu.utils'
+        mdev = '4f1c0000-0000-4000-8000-000000000001'
+
+        self.host.in_agent(f'{utils}:create_mdev_privileged', CARD, TYPE, mdev)
+        self.assertEqual([mdev], list(self.host.machine.mdevs()))
+        self.host.in_agent(f'{utils}:remove_mdev_privileged', CARD, TYPE, mdev)
+
+        self.assertEqual({}, self.host.machine.mdevs())
 
     def test_patch_lasts_until_the_reset(self):
         self.cyborg.patch('fixtures:EnvironmentVariable', 'PATCHED', 'yes')
