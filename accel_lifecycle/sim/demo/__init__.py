@@ -1,0 +1,1 @@
+"""``accel-lifecycle demo``: the lifecycle, played on the simulated cloud."""
