@@ -1,4 +1,4 @@
-"""How nova-compute reaches Cyborg: as a service, never with a request's token."""
+"""How nova-compute reaches Cyborg and Glance: as a service, not as the user."""
 
 import functools
 from typing import Any
@@ -11,9 +11,10 @@ from accel_lifecycle.cloud.service import Service
 from accel_lifecycle.conf import options
 
 _FALLBACK_GROUP = 'service_user'
+_TYPES = {'Cyborg': 'accelerator', 'Glance': 'image'}
 
 
-def cyborg_service(conf: cfg.ConfigOpts, timeout: float) -> Service:
+def service(conf: cfg.ConfigOpts, name: str, timeout: float) -> Service:
     """Bad credentials options raise ConfigError now. Absent ones fail only a call."""
     loading.register_auth_conf_options(conf, options.GROUP)
     loading.register_session_conf_options(conf, options.GROUP)
@@ -26,11 +27,13 @@ def cyborg_service(conf: cfg.ConfigOpts, timeout: float) -> Service:
             f'[{group}] auth_type = {conf[group].auth_type}: {error}. Correct the '
             'credentials in that group.'
         ) from error
-    connect = functools.partial(_connect, conf, group, auth, timeout)
-    return Service('Cyborg', connect, timeout)
+    connect = functools.partial(_connect, conf, group, auth, _TYPES[name], timeout)
+    return Service(name, connect, timeout)
 
 
-def _connect(conf: cfg.ConfigOpts, group: str, auth: Any, timeout: float) -> Any:
+def _connect(
+    conf: cfg.ConfigOpts, group: str, auth: Any, service_type: str, timeout: float
+) -> Any:
     if auth is None:
         raise errors.ConfigError(
             f'there are no credentials in [{options.GROUP}] or [{_FALLBACK_GROUP}]'
@@ -44,6 +47,7 @@ def _connect(conf: cfg.ConfigOpts, group: str, auth: Any, timeout: float) -> Any
         auth=service_token.ServiceTokenAuthWrapper(auth, auth),
         timeout=timeout,
     )
-    return connection.Connection(
-        session=session, oslo_conf=conf, service_types=['accelerator']
-    ).accelerator
+    cloud = connection.Connection(
+        session=session, oslo_conf=conf, service_types=[service_type]
+    )
+    return getattr(cloud, service_type)

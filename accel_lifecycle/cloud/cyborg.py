@@ -33,7 +33,6 @@ class ArqRecord:
     arq: Arq
     state: str
     server: str
-    group: int
 
     @classmethod
     def parse(cls, data: Mapping[str, Any]) -> 'ArqRecord':
@@ -49,11 +48,11 @@ class ArqRecord:
             Arq(
                 uuid=data['uuid'],
                 provider=data.get('device_rp_uuid') or '',
+                group=data.get('device_profile_group_id') or 0,
                 handle=handle,
             ),
             state,
             data.get('instance_uuid') or '',
-            data.get('device_profile_group_id') or 0,
         )
 
 

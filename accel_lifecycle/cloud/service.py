@@ -1,6 +1,6 @@
 """One OpenStack service, over an openstacksdk proxy's raw HTTP methods."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 import dataclasses
 from typing import Any
 
@@ -12,6 +12,7 @@ class Reply:
     status: int
     #: The decoded JSON, or None where there is none.
     body: Any
+    headers: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
 
 class Refused(errors.CloudError):
@@ -63,7 +64,7 @@ class Service:
                 f'{_reason(body, response.text)}. {self._next_step(status)}',
                 status,
             )
-        return Reply(status, body)
+        return Reply(status, body, response.headers)
 
     def get(self, url: str, key: str, **options: Any) -> Any:
         """One member of the JSON object at ``url``."""

@@ -11,6 +11,8 @@ from nova import conf, exception
 from accel_lifecycle import errors
 from accel_lifecycle.cloud import credentials
 from accel_lifecycle.cloud.cyborg import Cyborg
+from accel_lifecycle.cloud.glance import Glance
+from accel_lifecycle.cloud.notifier import Notifier
 from accel_lifecycle.cloud.placement import Placement
 from accel_lifecycle.cloud.service import Service
 from accel_lifecycle.compute import checks, departures
@@ -52,9 +54,16 @@ class Adapter:
         self.context = context = Context(
             settings,
             kinds,
-            Keeper(Ledger(settings.state_path), kinds, libvirt, self._expected),
-            Cyborg(credentials.cyborg_service(conf.CONF, settings.request_timeout)),
+            Keeper(
+                Ledger(settings.state_path),
+                kinds,
+                libvirt,
+                self._expected,
+                Notifier(conf.CONF, settings.host).notify,
+            ),
+            Cyborg(credentials.service(conf.CONF, 'Cyborg', settings.request_timeout)),
             Placement(placement),
+            Glance(credentials.service(conf.CONF, 'Glance', settings.request_timeout)),
         )
         self.allocations = Allocations(driver, context.placement)
         self.manager = Manager(context, self._departed, self.forget)

@@ -199,14 +199,14 @@ class Binder:
 def _targets(
     records: Sequence[api.ArqRecord], providers: Sequence[Provider]
 ) -> list[tuple[Arq, str]]:
-    if {record.group for record in records} != set(range(len(providers))):
+    if {record.arq.group for record in records} != set(range(len(providers))):
         raise errors.AllocationError(
             'The device profile changed while its ARQs were made. Try again.'
         )
     return [
         (
-            dataclasses.replace(record.arq, provider=providers[record.group].uuid),
-            split_provider_name(providers[record.group].name)[0],
+            dataclasses.replace(record.arq, provider=providers[record.arq.group].uuid),
+            split_provider_name(providers[record.arq.group].name)[0],
         )
         for record in records
     ]

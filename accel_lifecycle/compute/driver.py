@@ -330,7 +330,9 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
             raise exception.InstanceFaultRollback(
                 exception.InstanceSuspendFailure(reason=reason)
             )
-        super().suspend(context, instance)
+        # For a moment the mdev is in no live domain, and could be taken for idle.
+        with self._accel.manager.operation(instance.uuid, 'a suspend'):
+            super().suspend(context, instance)
 
     def check_can_live_migrate_source(
         self, context: Any, instance: Any, *args: Any, **kwargs: Any

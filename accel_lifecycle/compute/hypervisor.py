@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterator
 import contextlib
 from typing import Any, TypeVar
-from xml.etree import ElementTree
 
 from nova.virt.libvirt import driver as nova_driver
 
 from accel_lifecycle import errors
-from accel_lifecycle.host import bounded
+from accel_lifecycle.host import bounded, domains
 from accel_lifecycle.model.address import PciAddress
-from accel_lifecycle.model.device import Device, Domain, Hostdev
+from accel_lifecycle.model.device import Device, Domain
 
 T = TypeVar('T')
 
@@ -137,17 +136,4 @@ def unless_gone(code: str) -> Iterator[None]:
 
 
 def _parse(domain: Any) -> Domain:
-    mdevs, hostdevs = [], []
-    for device in ElementTree.fromstring(domain.XMLDesc(0)).iterfind('devices/*'):
-        source = device.find('source/address')
-        if source is None:
-            continue
-        if device.get('type') == 'mdev':
-            mdevs.append(source.attrib['uuid'].lower())
-        elif device.get('type') in ('pci', 'hostdev') and 'slot' in source.attrib:
-            fields = (source.get(k, '0') for k in ('domain', 'bus', 'slot', 'function'))
-            address = PciAddress(*(int(field, 16) for field in fields))
-            hostdevs.append(Hostdev(address, device.get('managed') == 'yes'))
-    return Domain(
-        domain.UUIDString(), bool(domain.isActive()), tuple(mdevs), tuple(hostdevs)
-    )
+    return domains.parse(domain.XMLDesc(0), bool(domain.isActive()))

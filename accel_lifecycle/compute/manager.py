@@ -16,6 +16,7 @@ from accel_lifecycle.compute.hooks.base import (
     Served,
 )
 from accel_lifecycle.conf import plugins
+from accel_lifecycle.lifecycle import reclaim
 from accel_lifecycle.lifecycle.heartbeat import Heartbeat
 from accel_lifecycle.model.claim import Claim
 from accel_lifecycle.model.device import Hostdev
@@ -104,6 +105,7 @@ class Manager:
             if server not in self._keeper.turns.in_flight():
                 with logged(f'release the devices of server {server}'):
                     self._end(server, name, before)
+                self._reclaim()
 
     def prepare(self, request: Request) -> Outfit:
         """Have every hook claim its devices. Call this during an operation."""
@@ -184,7 +186,12 @@ class Manager:
     def _sweep(self, wait: float = 0) -> None:
         with logged('ask Nova where its servers are'):
             self._surrender_departed()
+        self._reclaim()
         self._keeper.sweep('no guest or operation needs it', wait)
+
+    def _reclaim(self) -> None:
+        with logged('reclaim mdevs'):
+            reclaim.apply(self._keeper, self._context.settings)
 
     def _surrender_departed(self) -> None:
         keeper = self._keeper

@@ -28,12 +28,14 @@ class TreeInventory:
     def vgpu_parents(self) -> Mapping[str, str]:
         return {p: self._allocations.vgpu_type(p) for p in self._vgpu_providers}
 
-    def hold_back(self, parent: str, amount: int | None = None) -> None:
+    def hold_back(self, parent: str, amount: int | None) -> int:
         name = self._vgpu_providers[parent]
         inventories = self._tree.data(name).inventory
         for each in inventories.values():
-            each['reserved'] = min(each['total'], amount or each['total'])
+            total = each['total']
+            each['reserved'] = total if amount is None else min(total, amount)
         self._tree.update_inventory(name, inventories)
+        return sum(each['reserved'] for each in inventories.values())
 
 
 def forget_cyborgs_providers(tree: Any, cache: Any, node: str) -> None:

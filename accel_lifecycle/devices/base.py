@@ -145,6 +145,10 @@ class DeviceKind(abc.ABC):
             if bus[identity.address].on_vfio:
                 self.host.control.check_idle(bus[identity.address].path, str(device))
 
+    def loaded_function(self, device: Device) -> str | None:
+        """An FPGA's function id: empty if it is hidden now, None if it always is."""
+        return None
+
     def hostdevs(self, device: Device) -> list[Hostdev]:
         """The guest's PCI hostdevs. libvirt rebinds those not on VFIO already."""
         bus = self.host.bus()

@@ -14,6 +14,8 @@ class Claim:
     device: Device
     #: The ARQ that the device serves. Nova's own vGPUs have none.
     arq: str = ''
+    #: The FPGA function that the server's profile asks for.
+    function: str = ''
     #: The server gave the device up, though its old domain may still name it.
     surrendered: bool = False
     #: Why the last release failed. The capacity stays out while this is set.
@@ -26,6 +28,8 @@ class Arq:
 
     uuid: str
     provider: str = ''
+    #: Which group of the profile it serves.
+    group: int = 0
     handle: Handle | None = None
 
 

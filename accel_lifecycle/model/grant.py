@@ -68,6 +68,9 @@ class Group:
     resources: Mapping[str, int]
     required: frozenset[str] = frozenset()
     forbidden: frozenset[str] = frozenset()
+    #: What an FPGA is to be programmed with: a function, or an image in Glance.
+    function_id: str = ''
+    bitstream_id: str = ''
 
     @classmethod
     def parse(cls, group: Mapping[str, str]) -> 'Group':
@@ -81,7 +84,11 @@ class Group:
             elif prefix == 'trait':
                 traits[value].add(name)
         return cls(
-            resources, frozenset(traits['required']), frozenset(traits['forbidden'])
+            resources,
+            frozenset(traits['required']),
+            frozenset(traits['forbidden']),
+            group.get('accel:function_id', ''),
+            group.get('accel:bitstream_id', ''),
         )
 
     def accepts(self, traits: frozenset[str]) -> bool:

@@ -6,11 +6,11 @@ from oslo_log import log as logging
 
 from accel_lifecycle import errors
 from accel_lifecycle.cloud import cyborg
-from accel_lifecycle.compute import handles
+from accel_lifecycle.compute import functions, handles
 from accel_lifecycle.compute.binder import Binder
 from accel_lifecycle.compute.hooks import base
 from accel_lifecycle.model import grant as grants
-from accel_lifecycle.model.claim import Binding
+from accel_lifecycle.model.claim import Arq, Binding, Claim
 from accel_lifecycle.model.flavor import Flavor
 
 LOG = logging.getLogger(__name__)
@@ -39,13 +39,13 @@ class ArqHook(base.Hook):
         by_provider = {grant.provider.uuid: grant for grant in allocated}
         claims = {claim.arq: claim for claim in self._ledger.read().of(server).claims}
         for arq in arqs.values():
-            if arq.uuid in claims:
-                keeper.renew(claims[arq.uuid])
-            elif not handles.is_for_nova(arq):
-                wanted, candidates = handles.resolve(
-                    self.context, arq, by_provider.get(arq.provider)
-                )
-                keeper.acquire(server, candidates, wanted, arq.uuid)
+            if claim := claims.get(arq.uuid):
+                keeper.renew(claim)
+            elif handles.is_for_nova(arq):
+                continue
+            else:
+                claim = self._acquire(binding, arq, by_provider.get(arq.provider))
+            functions.check(self.context, claim)
         return base.Served(arqs=True, providers=_covered(allocated, binding))
 
     def check_move(
@@ -63,6 +63,13 @@ class ArqHook(base.Hook):
 
     def repair(self, node: str) -> None:
         self._binder.delete_surrendered()
+
+    def _acquire(self, binding: Binding, arq: Arq, grant: grants.Grant | None) -> Claim:
+        wanted, candidates = handles.resolve(self.context, arq, grant)
+        claim = self.context.keeper.acquire(
+            binding.server, candidates, wanted, arq.uuid
+        )
+        return functions.record(self.context, claim, binding.profile, arq, grant)
 
     def _binding(self, request: base.Request) -> Binding | None:
         """The server's ARQs, all bound on this host, and recorded in the ledger."""

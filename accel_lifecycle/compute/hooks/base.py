@@ -5,6 +5,7 @@ import dataclasses
 from typing import Protocol
 
 from accel_lifecycle.cloud.cyborg import ArqRecord, Cyborg
+from accel_lifecycle.cloud.glance import Glance
 from accel_lifecycle.cloud.placement import Placement
 from accel_lifecycle.conf.settings import Settings
 from accel_lifecycle.devices.base import DeviceKind
@@ -24,6 +25,7 @@ class Context:
     keeper: Keeper
     cyborg: Cyborg
     placement: Placement
+    glance: Glance
 
     def survey(self) -> Survey:
         return Survey(self.settings, self.kinds)
@@ -73,8 +75,8 @@ class NovaInventory(Protocol):
     def vgpu_parents(self) -> Mapping[str, str]:
         """The mdev type of each parent that has one of Nova's own vGPU providers."""
 
-    def hold_back(self, parent: str, amount: int | None = None) -> None:
-        """Reserve some of such a provider, or by default all of it."""
+    def hold_back(self, parent: str, amount: int | None) -> int:
+        """Reserve some of such a provider, or with None all. Return how many."""
 
 
 class Hook:

@@ -1,6 +1,5 @@
 """``inventory``: lets Placement allocate exactly what the host can give."""
 
-import collections
 from collections.abc import Collection
 
 from oslo_concurrency import lockutils
@@ -28,25 +27,39 @@ class InventoryHook(base.Hook):
         self._placement = context.placement
         self._locks = lockutils.Semaphores()
         self._root = ''
+        self._held_for_nova: dict[str, int] = {}
 
     def report_inventory(self, inventory: base.NovaInventory) -> None:
         inventory.add_host_trait(traits.HOST)
-        parents = inventory.vgpu_parents()
-        if not parents:
-            return
+        for parent, type_id in inventory.vgpu_parents().items():
+            amount, reason = self._unusable(parent, type_id)
+            reserved = inventory.hold_back(parent, amount)
+            if reserved != self._held_for_nova.get(parent, 0):
+                self._held_for_nova[parent] = reserved
+                self._announce(f"Nova's vGPUs on {parent}", parent, reserved, reason)
+
+    def _unusable(self, parent: str, type_id: str) -> tuple[int | None, str]:
+        """How many of Nova's own vGPUs no guest can have, or None for all, and why."""
         try:
             claims = self.context.keeper.ledger.read().claims
-        except errors.StateError:
-            for parent in parents:
-                inventory.hold_back(parent)
-            return
-        stuck = collections.Counter(c.device.parent for c in claims if c.stuck)
+        except errors.StateError as error:
+            return None, str(error)
         root = self.context.settings.sysfs_root
-        for parent, type_id in parents.items():
-            if not mdev.Parent.named(root, parent).supports(type_id):
-                inventory.hold_back(parent)
-            elif stuck[parent]:
-                inventory.hold_back(parent, stuck[parent])
+        if not mdev.Parent.named(root, parent).supports(type_id):
+            return None, 'The card is missing, or no longer offers its type.'
+        stuck = [c.stuck for c in claims if c.stuck and c.device.parent == parent]
+        return len(stuck), ' '.join(stuck)
+
+    def _announce(self, device: str, card: str, reserved: int, reason: str) -> None:
+        self.context.keeper.announce(
+            Change(
+                action=Action.HOLD_BACK,
+                device=device,
+                card=card,
+                reason=f'{reserved} reserved. {reason}'.strip(),
+                reserved=reserved,
+            )
+        )
 
     def release(self, server: str, cards: frozenset[str]) -> None:
         if cards and self._root:
@@ -87,15 +100,7 @@ class InventoryHook(base.Hook):
                 return
             if self._placement.set_inventories(provider, wanted, generation):
                 reserved = sum(each['reserved'] for each in wanted.values())
-                self.context.keeper.announce(
-                    Change(
-                        action=Action.HOLD_BACK,
-                        device=provider.name,
-                        card=str(address),
-                        reason=f'{reserved} reserved. {reason}'.strip(),
-                        reserved=reserved,
-                    )
-                )
+                self._announce(provider.name, str(address), reserved, reason)
                 return
         raise errors.CloudError('it kept changing. The periodic task will try again.')
 

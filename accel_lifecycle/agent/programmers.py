@@ -1,0 +1,55 @@
+"""Cyborg's way to program an FPGA, led to our device kinds.
+
+The agent calls the direct subclass of ``FPGADriver`` whose ``VENDOR`` is the
+deployable's driver name. Its own are in lower case, and always loaded.
+"""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from cyborg.accelerator.drivers.fpga import base
+from cyborg.conf import CONF
+from oslo_concurrency import lockutils
+from oslo_log import log as logging
+
+from accel_lifecycle import errors
+from accel_lifecycle.conf.settings import Settings
+from accel_lifecycle.devices.programmable import ProgrammableFpga
+from accel_lifecycle.lifecycle import survey
+from accel_lifecycle.model.offer import Handle
+
+LOG = logging.getLogger(__name__)
+
+
+class _Programmer:
+    kind: ClassVar[str]
+
+    def program(self, controlpath_id: Mapping[str, Any], image_file_path: str) -> bool:
+        """Raise on failure: Cyborg binds the ARQ whatever is returned."""
+        # Cyborg builds a programmer for each call, and hands it nothing of ours.
+        settings = Settings.load(CONF)
+        kind = survey.load_kinds(settings, {})[self.kind]
+        address = Handle(controlpath_id['cpid_info']).address
+        if address is None or not isinstance(kind, ProgrammableFpga):
+            raise errors.DeviceError(
+                f'{controlpath_id["cpid_info"]} is not an FPGA that can be programmed. '
+                'Check the Cyborg driver that reported it.'
+            )
+        # The two ARQs of a Xilinx card are programmed at the same time.
+        with lockutils.lock(f'accel-lifecycle-program-{settings.host}-{address}'):
+            kind.program(kind.host.bus()[address], image_file_path, 50)
+        LOG.info('FPGA %s: programmed, as Cyborg asked', address)
+        return True
+
+    # Its name in later releases of Cyborg.
+    update = program
+
+
+class IntelProgrammer(_Programmer, base.FPGADriver):  # type: ignore[misc]
+    VENDOR = 'INTEL'
+    kind = 'intel_fpga'
+
+
+class XilinxProgrammer(_Programmer, base.FPGADriver):  # type: ignore[misc]
+    VENDOR = 'XILINX'
+    kind = 'xilinx_fpga'

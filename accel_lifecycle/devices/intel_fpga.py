@@ -1,0 +1,95 @@
+"""Intel's FPGA cards, under the upstream DFL driver or the older OPAE one."""
+
+import glob
+
+from accel_lifecycle import errors
+from accel_lifecycle.devices.base import Card
+from accel_lifecycle.devices.programmable import ProgrammableFpga
+from accel_lifecycle.host import sysfs
+from accel_lifecycle.host.pci import Function
+from accel_lifecycle.model import traits as trait_names
+from accel_lifecycle.model.address import PciAddress
+from accel_lifecycle.model.bitstream import Header
+from accel_lifecycle.model.device import Device
+
+_MODELS = {'09c4': 'PAC_ARRIA10', '0b2b': 'PAC_D5005', '0b30': 'PAC_N3000'}
+_PRODUCTS = {*_MODELS, '09c5', '0b2c', 'bcbd', 'bcbf', 'bcc0', 'bcc1'}
+# Below a function's folder: first as DFL has it, then as OPAE does.
+_REGION = (
+    'fpga_region/region*/dfl-fme.*/dfl-fme-region.*/fpga_region/region*/compat_id',
+    'fpga/intel-fpga-dev.*/intel-fpga-fme.*/pr/interface_id',
+)
+_FUNCTION = (
+    'fpga_region/region*/dfl-port.*/afu_id',
+    'fpga/intel-fpga-dev.*/intel-fpga-port.*/afu_id',
+)
+
+
+class IntelFpga(ProgrammableFpga):
+    covers_vfs = True
+    tool = 'fpgaconf'
+
+    def accepts(self, card: Card) -> bool:
+        function = card.function
+        return function.vendor_id == '8086' and (
+            function.product_id in _PRODUCTS or function.driver == 'dfl-pci'
+        )
+
+    def functions_of(self, function: Function) -> list[Function]:
+        manager = function.physfn or function
+        return [manager, *manager.vfs]
+
+    def guest_functions(self, card: Card) -> list[Function]:
+        # With SR-IOV the port moves to the VF, and the host keeps the rest.
+        return card.function.vfs[:1] or super().guest_functions(card)
+
+    def key_trait(self, card: Card) -> str:
+        manager = self.functions_of(card.function)[0]
+        return trait_names.custom(
+            'FPGA_INTEL', _MODELS.get(manager.product_id, manager.product_id)
+        )
+
+    def traits(self, card: Card) -> set[str]:
+        functions = self.functions_of(card.function)
+        found = {
+            'CUSTOM_FPGA_INTEL',
+            trait_names.custom('FPGA_PRODUCT_ID', functions[0].product_id),
+            self.key_trait(card),
+        }
+        for stem, patterns in (('REGION', _REGION), ('FUNCTION_ID', _FUNCTION)):
+            # On vfio-pci a card shows neither id, yet its traits must not come and go.
+            key = f'fpga {stem} {card.address} {card.function.product_id}'
+            if shown := _read_id(functions, patterns):
+                self.host.notes[key] = shown
+            if known := self.host.notes.get(key):
+                found.add(trait_names.custom('FPGA', stem, 'INTEL', known))
+        return found
+
+    def loaded_function(self, device: Device) -> str | None:
+        function = self.host.bus()[PciAddress.parse(device.parent)]
+        return self.read_back([function]) or ''
+
+    def read_back(self, functions: list[Function]) -> str | None:
+        return _read_id(functions, _FUNCTION)
+
+    def check_image(self, manager: Function, header: Header) -> None:
+        region = _read_id([manager], _REGION)
+        if region is None:
+            raise errors.DeviceError(
+                f'{manager.address} cannot be programmed on the driver '
+                f'{manager.driver or "none"}. Bind it to dfl-pci or intel-fpga-pci.'
+            )
+        if region != header.interface_id:
+            raise errors.DeviceError(
+                f'The image is for interface {header.interface_id}, but '
+                f'{manager.address} has {region}. Require the trait of the right region.'
+            )
+
+
+def _read_id(functions: list[Function], patterns: tuple[str, ...]) -> str | None:
+    for function in functions:
+        for pattern in patterns:
+            for name in sorted(glob.glob(pattern, root_dir=function.path)):
+                path = f'{function.path}/{name}'
+                return sysfs.read_match(path, '([0-9a-f]{32})', 'an id of 32 digits')
+    return None

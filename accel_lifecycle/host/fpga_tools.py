@@ -1,0 +1,85 @@
+"""The vendors' programming tools, and who has an FPGA open.
+
+As in :mod:`operations`, each function checks its own arguments.
+"""
+
+import contextlib
+import glob
+import os
+import shutil
+import signal
+import subprocess
+
+from accel_lifecycle.host import operations, sysfs
+from accel_lifecycle.model import bitstream
+from accel_lifecycle.model.address import PciAddress
+
+_TOOL_FOLDERS = ('/usr/bin', '/usr/local/bin', '/opt/xilinx/xrt/bin')
+_PARSERS = {'fpgaconf': bitstream.parse_gbs, 'xbmgmt': bitstream.parse_xclbin}
+_LONGEST_RUN = 3600
+
+
+def read_header(tool: str, image: str) -> bitstream.Header:
+    """The header of an image for that tool. Raise ValueError or OSError."""
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+    with open(os.open(image, flags), 'rb') as file:
+        size = os.fstat(file.fileno()).st_size
+        return _PARSERS[tool](file.read(min(size, bitstream.MAX_HEADER)), size)
+
+
+def program(tool: str, address: str, image: str, timeout: float) -> tuple[int, str]:
+    """Load an image into a card. Give the tool's exit status and its last words."""
+    card = PciAddress.parse(address)
+    if tool not in _PARSERS or not os.path.isabs(image):
+        raise ValueError(f'{tool!r} with {image!r} is not a way to program an FPGA')
+    read_header(tool, image)
+    if tool == 'fpgaconf':
+        fields = (f'0x{field}' for field in card.hex_fields)
+        pairs = zip(('-S', '-B', '-D', '-F'), fields, strict=True)
+        arguments = [*(word for pair in pairs for word in pair), image]
+    else:
+        arguments = ['program', '--device', str(card), '--user', image]
+
+    folders = os.pathsep.join((os.environ.get('PATH') or os.defpath, *_TOOL_FOLDERS))
+    if (path := shutil.which(tool, path=folders)) is None:
+        raise FileNotFoundError(f'{tool} is not installed')
+    # Not subprocess.run, which would wait for ever on a tool that is stuck in the
+    # kernel, or on a child that the tool has left behind.
+    process = subprocess.Popen(
+        [path, *arguments],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    )
+    try:
+        output, _ = process.communicate(timeout=min(timeout, _LONGEST_RUN))
+    except subprocess.TimeoutExpired:
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, signal.SIGKILL)
+            process.communicate(timeout=1)
+        raise TimeoutError(f'{tool} did not finish within {timeout:g} s') from None
+    return process.returncode, output.decode(errors='replace').strip()[-300:]
+
+
+def holders(sysfs_root: str, address: str) -> list[str]:
+    """The processes that have a function open, through its own driver or VFIO."""
+    path = f'{sysfs_root}/bus/pci/devices/{PciAddress.parse(address)}'
+    nodes = set()
+    # A driver's device nodes have the names of its folders.
+    for _, folders, _ in os.walk(path):
+        nodes.update(
+            f'/dev/{where}{name}' for name in folders for where in ('', 'dri/')
+        )
+    if instance := sysfs.read_optional(f'{path}/instance'):
+        nodes.add(f'/dev/xclmgmt{instance}')
+    found = []
+    proc = operations.proc_root(sysfs_root)
+    for link in glob.glob('[0-9]*/fd/*', root_dir=proc):
+        pid = link.partition('/')[0]
+        with contextlib.suppress(OSError):
+            if os.readlink(f'{proc}/{link}') in nodes:
+                found.append(f'{sysfs.read(f"{proc}/{pid}/comm")!r} (pid {pid})')
+    if group := sysfs.link_name(f'{path}/iommu_group'):
+        found += operations.holders(sysfs_root, group)
+    return found

@@ -1,0 +1,196 @@
+"""The kinds of flavor, each with a device, and a check of the whole cloud."""
+
+import collections
+import dataclasses
+
+from accel_lifecycle.lifecycle.ledger import Ledger
+from accel_lifecycle.sim import cloud, hardware
+from accel_lifecycle.tests.functional import base
+
+T4 = '0000:04:00.0'
+OTHER_T4 = '0000:82:00.0'
+FPGA = '0000:60:00.0'
+TYPE = 'nvidia-319'
+
+VGPU_SPEC = {'vendor_id': '10de', 'vgpu_types': [TYPE]}
+FPGA_SPEC = {'vendor_id': '1bd4', 'product_id': 'a115'}
+VGPU_GROUP = {'resources:VGPU': '1', 'trait:CUSTOM_VGPU_GRID_T4_4C': 'required'}
+FPGA_GROUP = {
+    'resources:FPGA': '1',
+    'trait:CUSTOM_FPGA_INSPUR': 'required',
+    'trait:CUSTOM_FPGA_PRODUCT_ID_A115': 'required',
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Kind:
+    #: nova, cyborg or movable.
+    flavor: str
+    device: str
+
+    def __str__(self):
+        return f'{self.flavor}_{self.device}'
+
+
+NOVA = Kind('nova', 'vgpu')
+CYBORG_VGPU = Kind('cyborg', 'vgpu')
+CYBORG_FPGA = Kind('cyborg', 'fpga')
+MOVABLE_VGPU = Kind('movable', 'vgpu')
+MOVABLE_FPGA = Kind('movable', 'fpga')
+ALL = (NOVA, CYBORG_VGPU, CYBORG_FPGA, MOVABLE_VGPU, MOVABLE_FPGA)
+
+
+def movable_specs(profile, *groups):
+    specs = {
+        'accel_lifecycle:device_profile': profile,
+        'trait:CUSTOM_ACCEL_LIFECYCLE': 'required',
+        'group_policy': 'none',
+    }
+    for number, group in enumerate(groups, 1):
+        for key, value in group.items():
+            if not key.startswith('accel:'):
+                specs[key.replace(':', f'{number}:')] = value
+    return specs
+
+
+def scenarios(*kinds):
+    return [(str(kind), {'kind': kind}) for kind in kinds]
+
+
+class TestCase(base.TestCase):
+    kind = NOVA
+
+    def setUp(self):
+        super().setUp()
+        self.profiles = 0
+
+    def add_host(self, kind=None, **settings):
+        kind = kind or self.kind
+        if kind.device == 'fpga':
+            card, ours = hardware.inspur_fpga(FPGA), {'device_spec': [FPGA_SPEC]}
+        elif kind == NOVA:
+            card, ours = hardware.t4(T4), {'nova_vgpus': {TYPE: [T4]}}
+        else:
+            card, ours = hardware.t4(T4), {'device_spec': [VGPU_SPEC]}
+        return self.cloud.add_host(card, **ours | settings)
+
+    def flavor(self, kind=None):
+        kind = kind or self.kind
+        if kind == NOVA:
+            return self.cloud.create_flavor({'resources:VGPU': '1'})
+        group = FPGA_GROUP if kind.device == 'fpga' else VGPU_GROUP
+        make = self.movable_flavor if kind.flavor == 'movable' else self.cyborg_flavor
+        return make(group)
+
+    def profile(self, *groups):
+        self.profiles += 1
+        self.cloud.cyborg.create_profile(name := f'profile{self.profiles}', *groups)
+        return name
+
+    def cyborg_flavor(self, *groups):
+        return self.cloud.create_flavor(
+            {'accel:device_profile': self.profile(*groups), 'group_policy': 'none'}
+        )
+
+    def movable_flavor(self, *groups):
+        return self.cloud.create_flavor(movable_specs(self.profile(*groups), *groups))
+
+    def repair(self, *hosts):
+        """Run the periodic task that gives the driver its turn."""
+        for host in hosts or self.cloud.hosts.values():
+            host.run_periodic_tasks('update_available_resource')
+
+    def devices(self, server):
+        return [hostdev.device for hostdev in server.guest().hostdevs]
+
+    def inventory(self, host, address):
+        providers = self.cloud.placement.device_providers()
+        novas = 'pci_' + address.replace(':', '_').replace('.', '_')
+        provider = (
+            providers.get(f'{host.name}_{address}') or providers[f'{host.name}_{novas}']
+        )
+        (inventory,) = provider.inventories.values()
+        return inventory.total, inventory.reserved, inventory.used
+
+    def assertHas(self, server, host, count=1, status='ACTIVE'):
+        """The guest runs on the host with that many devices, which are really open."""
+        self.assertEqual((status, host), (server.status, server.host))
+        self.assertTrue(server.guest().running)
+        devices = self.devices(server)
+        self.assertEqual(count, len(devices), devices)
+        self.assertEqual(devices, [d for d in devices if host.machine.is_held(d)])
+        return devices
+
+    def assertTidy(self, foreign=(), arqs_per_unit=1):
+        """Every source shows what the servers need, and nothing else."""
+        needed = {host: set() for host in self.cloud.hosts.values()}
+        usage = collections.Counter()
+        arqs = collections.Counter()
+        providers = self.cloud.placement.device_providers()
+        for server in self.cloud.servers():
+            own = _on(providers, server.allocations())
+            usage += own
+            for name, amount in own.items():
+                if '_pci_' not in name:
+                    arqs[server.uuid, providers[name].uuid] = amount * arqs_per_unit
+            if own:
+                self._assertOnItsCards(server, own)
+                needed[server.host].update(self.devices(server))
+            if server.status == 'VERIFY_RESIZE':
+                move = server.migrations()[0]
+                old = _on(providers, self.cloud.placement.allocations(move['uuid']))
+                usage += old
+                # Nova's own vGPUs stay on the source until the move is confirmed.
+                source = self.cloud.hosts[move['source_compute']]
+                if any('_pci_' in name for name in old):
+                    needed[source].update(source.libvirt.guests()[server.uuid].mdevs)
+
+        for host, devices in needed.items():
+            self._assertHostTidy(host, devices, set(foreign))
+        used = {n: i.used for n, p in providers.items() for i in p.inventories.values()}
+        self.assertEqual(usage, +collections.Counter(used), "Placement's usage")
+
+        found = self.cloud.cyborg.arqs()
+        self.assertEqual(
+            arqs, collections.Counter((a.server, a.provider_uuid) for a in found)
+        )
+        hosts = {provider.uuid: provider.host for provider in providers.values()}
+        for arq in found:
+            self.assertEqual(
+                ('Bound', cloud.TENANT.project_id, hosts[arq.provider_uuid]),
+                (arq.state, arq.project_id, arq.host),
+            )
+        in_use = [handle for handle in self.cloud.cyborg.handles() if handle.in_use]
+        self.assertEqual(len(found), len(in_use), 'handles in use')
+
+    def _assertOnItsCards(self, server, own):
+        host = server.host
+        self.assertEqual({host.name}, {name.partition('_')[0] for name in own})
+        self.assertGreaterEqual(len(self.devices(server)), own.total())
+        for uuid in server.guest().mdevs:
+            function = host.machine.functions()[host.machine.mdevs()[uuid].parent]
+            card = function.physfn or function.address
+            names = {card, 'pci_' + card.replace(':', '_').replace('.', '_')}
+            self.assertTrue(names & {name.partition('_')[2] for name in own}, card)
+
+    def _assertHostTidy(self, host, devices, foreign):
+        machine = host.machine
+        mdevs = {device for device in devices if ':' not in device} - foreign
+        self.assertEqual(mdevs, machine.mdevs().keys() - foreign, f'mdevs on {host}')
+        self.assertEqual(set(), host.libvirt.definitions().keys() - mdevs - foreign)
+        self.assertEqual(set(), machine.vgpu_types().keys() - devices - foreign)
+        book = Ledger(host.state_path).read()
+        self.assertEqual(set(), {c.device.key for c in book.claims} - devices)
+        self.assertEqual(
+            set(), {b.server for b in book.bindings} - {c.server for c in book.claims}
+        )
+
+
+def _on(providers, allocations):
+    return collections.Counter(
+        {
+            name: sum(each.values())
+            for name, each in allocations.items()
+            if name in providers
+        }
+    )
