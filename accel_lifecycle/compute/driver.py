@@ -10,18 +10,21 @@ from typing import Any
 
 from nova import exception
 from nova.compute import task_states
+from nova.context import get_admin_context
 from nova.virt.libvirt import config as vconfig
 from nova.virt.libvirt import driver
-from oslo_log import log as logging
 
-from accel_lifecycle import errors
 from accel_lifecycle.compute import hypervisor, nova_inventory
 from accel_lifecycle.compute.adapter import Adapter
 from accel_lifecycle.compute.manager import logged
 from accel_lifecycle.compute.requests import Start
+from accel_lifecycle.lifecycle.watcher import Watcher
 
-LOG = logging.getLogger(__name__)
-
+_LEAVING_FOR_GOOD = (
+    task_states.DELETING,
+    task_states.SHELVING,
+    task_states.SHELVING_OFFLOADING,
+)
 _NOT_MOVABLE_LIVE = (
     'A server with accel_lifecycle:device_profile cannot be {}, since the state of its '
     'device would be lost. {} it instead.'
@@ -32,13 +35,32 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._accel = Adapter(self)
-        self._vgpu_counts: tuple[dict[str, int], dict[str, int]] | None = None
+        self._watcher = Watcher(self._follow_hardware)
+        self._novas_vgpus = nova_inventory.VgpuCensus(
+            self._accel.settings.sysfs_root,
+            self._accel.allocations,
+            self._count_by_libvirt,
+        )
 
     # Start-up and the periodic task
 
     def init_host(self, host: str) -> None:
         super().init_host(host)
+        # Subscribe, then scan.
+        self._watcher.start()
         self._accel.manager.start_up()
+
+    def cleanup_host(self, host: str) -> None:
+        self._watcher.stop()
+        super().cleanup_host(host)
+
+    def _follow_hardware(self) -> None:
+        node = self._accel.allocations.node
+        # Nova's full pass is heavy, and has no place before its first one.
+        if self.provider_tree and self._novas_vgpus.have_changed():
+            self.virtapi._compute.update_available_resource(get_admin_context())
+        else:
+            self._accel.manager.repair(node)
 
     def _start_inactive_mediated_devices(self) -> None:
         # In Nova, one definition whose parent is late or full stops the service.
@@ -70,26 +92,18 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
         )
 
     def _get_gpu_inventories(self) -> Any:
-        self._vgpu_counts = None
-        if self.supported_vgpu_types:
-            parents = super()._count_mdev_capable_devices(self.supported_vgpu_types)
-            try:
-                self._vgpu_counts = nova_inventory.count_vgpus(
-                    self._accel.settings.sysfs_root, parents, self._accel.allocations
-                )
-            except errors.SysfsError as error:
-                LOG.warning("Going by libvirt's count of vGPUs: %s", error)
+        self._novas_vgpus.count()
         return super()._get_gpu_inventories()
 
     def _count_mediated_devices(self, enabled_mdev_types: Any) -> Any:
-        if self._vgpu_counts:
-            return self._vgpu_counts[0]
-        return super()._count_mediated_devices(enabled_mdev_types)
+        return self._novas_vgpus.used
 
     def _count_mdev_capable_devices(self, enabled_mdev_types: Any) -> Any:
-        if self._vgpu_counts:
-            return self._vgpu_counts[1]
-        return super()._count_mdev_capable_devices(enabled_mdev_types)
+        return self._novas_vgpus.free
+
+    def _count_by_libvirt(self) -> Any:
+        types = self.supported_vgpu_types
+        return super()._count_mdev_capable_devices(types) if types else {}
 
     def _get_mediated_devices(self, types: Any = None) -> Any:
         # Nova lists mdevs and then looks each up. A release may land in between.
@@ -270,12 +284,14 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
 
     # Operations after which a device may be unwanted
 
-    def cleanup(self, context: Any, instance: Any, *args: Any, **kwargs: Any) -> Any:
+    def cleanup(self, context: Any, instance: Any, *args: Any, **kwargs: Any) -> None:
         with self._accel.manager.operation(instance.uuid, 'the removal of its domain'):
             self._accel.forget(instance.uuid)
             if instance.task_state == task_states.REBUILDING:
                 self._accel.rebuilding.add(instance.uuid)
-            return super().cleanup(context, instance, *args, **kwargs)
+            super().cleanup(context, instance, *args, **kwargs)
+            if instance.task_state in _LEAVING_FOR_GOOD or _is_deleted(instance):
+                self._accel.manager.take_over_arqs(instance.uuid)
 
     def cleanup_lingering_instance_resources(self, instance: Any) -> None:
         with self._accel.manager.operation(instance.uuid, 'a failed move'):
@@ -346,3 +362,7 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
 def _cached_ports(instance: Any) -> Iterator[Any]:
     """Read only if someone asks, since Nova may have to load them first."""
     yield from instance.get_network_info()
+
+
+def _is_deleted(instance: Any) -> bool:
+    return bool(instance.obj_attr_is_set('deleted') and instance.deleted)

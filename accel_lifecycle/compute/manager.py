@@ -149,6 +149,19 @@ class Manager:
                 server, lambda claim: bool(claim.arq) or not only_arqs, lambda b: True
             )
 
+    def take_over_arqs(self, server: str) -> None:
+        """Nova is about to delete the server's ARQs. Make sure that they do go.
+
+        It tries once, with the user's token. That misses ARQs which an admin's
+        evacuation has put into the admin's project.
+        """
+        ledger = self._keeper.ledger
+        with contextlib.suppress(errors.StateError):
+            for binding in ledger.read().of(server).bindings:
+                ledger.put_binding(
+                    dataclasses.replace(binding, movable=True, surrendered=True)
+                )
+
     def wait_for_parents(self, server: str) -> None:
         """After a host reboot, a card's driver or VFs may come later than we do."""
         deadline = self._started + self._context.settings.parent_timeout

@@ -1,13 +1,17 @@
 """The providers that Nova itself reports."""
 
-import collections
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from oslo_log import log as logging
+
+from accel_lifecycle import errors
 from accel_lifecycle.compute import hypervisor
 from accel_lifecycle.compute.allocations import Allocations
 from accel_lifecycle.host import mdev
 from accel_lifecycle.model.grant import Provider
+
+LOG = logging.getLogger(__name__)
 
 
 class TreeInventory:
@@ -53,20 +57,52 @@ def forget_cyborgs_providers(tree: Any, cache: Any, node: str) -> None:
             tree.remove(uuid)
 
 
-def count_vgpus(
-    sysfs_root: str, node_devices: Iterable[str], allocations: Allocations
-) -> tuple[dict[str, int], dict[str, int]]:
-    """The mdevs on each parent and the room for more, as Nova wants them.
+class VgpuCensus:
+    """The mdevs on each of Nova's parents and the room for more, by libvirt's name.
 
     Nova asks libvirt, which leaves some mdevs out and counts defined ones that do not
     exist. It also asks twice, and a boot or delete may come in between.
+
+    :param parents: gives libvirt's names of the parents that offer their type.
     """
-    used: dict[str, int] = collections.defaultdict(int)
-    free: dict[str, int] = collections.defaultdict(int)
-    for name in node_devices:
-        parent = hypervisor.parent_name(name)
-        type_id = allocations.vgpu_type(parent)
-        mdevs, free[name] = mdev.Parent.named(sysfs_root, parent).census(type_id)
-        if count := list(mdevs.values()).count(type_id):
-            used[name] = count
-    return used, free
+
+    def __init__(
+        self,
+        sysfs_root: str,
+        allocations: Allocations,
+        parents: Callable[[], Iterable[str]],
+    ) -> None:
+        self._sysfs_root = sysfs_root
+        self._allocations = allocations
+        self._parents = parents
+        self.used: dict[str, int] = {}
+        self.free: dict[str, int] = {}
+
+    def count(self) -> None:
+        self.used, self.free = self._look()
+
+    def have_changed(self) -> bool:
+        """Whether any total differs from the last count's."""
+        used, free = self._look()
+        return _totals(used, free) != _totals(self.used, self.free)
+
+    def _look(self) -> tuple[dict[str, int], dict[str, int]]:
+        used, free = {}, {}
+        for name in self._parents():
+            parent = hypervisor.parent_name(name)
+            type_id = self._allocations.vgpu_type(parent)
+            try:
+                mdevs, free[name] = mdev.Parent.named(self._sysfs_root, parent).census(
+                    type_id
+                )
+            except errors.SysfsError as error:
+                # Nova leaves its provider as it is, and the inventory hook holds it back.
+                LOG.warning('Not counting the vGPUs of %s: %s', parent, error)
+                continue
+            if count := list(mdevs.values()).count(type_id):
+                used[name] = count
+        return used, free
+
+
+def _totals(used: Mapping[str, int], free: Mapping[str, int]) -> dict[str, int]:
+    return {name: room + used.get(name, 0) for name, room in free.items()}

@@ -82,7 +82,7 @@ class IntelFpga(ProgrammableFpga):
         if region != header.interface_id:
             raise errors.DeviceError(
                 f'The image is for interface {header.interface_id}, but '
-                f'{manager.address} has {region}. Require the trait of the right region.'
+                f'{manager.address} has {region}. Require the right region trait.'
             )
 
 

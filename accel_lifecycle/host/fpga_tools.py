@@ -65,7 +65,7 @@ def program(tool: str, address: str, image: str, timeout: float) -> tuple[int, s
 def holders(sysfs_root: str, address: str) -> list[str]:
     """The processes that have a function open, through its own driver or VFIO."""
     path = f'{sysfs_root}/bus/pci/devices/{PciAddress.parse(address)}'
-    nodes = set()
+    nodes: set[str] = set()
     # A driver's device nodes have the names of its folders.
     for _, folders, _ in os.walk(path):
         nodes.update(

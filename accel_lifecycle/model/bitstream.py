@@ -1,4 +1,4 @@
-"""The headers of FPGA images: enough to tell which card one is for, and what it does."""
+"""The headers of FPGA images: which card one is for, and what it does."""
 
 import dataclasses
 import json

@@ -26,7 +26,7 @@ class InventoryHook(base.Hook):
         super().__init__(context)
         self._placement = context.placement
         self._locks = lockutils.Semaphores()
-        self._root = ''
+        self._node = ''
         self._held_for_nova: dict[str, int] = {}
 
     def report_inventory(self, inventory: base.NovaInventory) -> None:
@@ -40,13 +40,14 @@ class InventoryHook(base.Hook):
 
     def _unusable(self, parent: str, type_id: str) -> tuple[int | None, str]:
         """How many of Nova's own vGPUs no guest can have, or None for all, and why."""
-        try:
-            claims = self.context.keeper.ledger.read().claims
-        except errors.StateError as error:
-            return None, str(error)
-        root = self.context.settings.sysfs_root
-        if not mdev.Parent.named(root, parent).supports(type_id):
+        card = mdev.Parent.named(self.context.settings.sysfs_root, parent)
+        if not card.supports(type_id):
             return None, 'The card is missing, or no longer offers its type.'
+        try:
+            card.available(type_id)
+            claims = self.context.keeper.ledger.read().claims
+        except errors.Error as error:
+            return None, str(error)
         stuck = [c.stuck for c in claims if c.stuck and c.device.parent == parent]
         return len(stuck), ' '.join(stuck)
 
@@ -62,19 +63,21 @@ class InventoryHook(base.Hook):
         )
 
     def release(self, server: str, cards: frozenset[str]) -> None:
-        if cards and self._root:
+        if cards and self._node:
             self._assert_reserved(cards)
 
     def repair(self, node: str) -> None:
-        # Before Nova's first report, the host has no provider.
-        for provider in self._placement.providers(name=node):
-            self._root = provider.uuid
-            self._assert_reserved()
+        self._node = node
+        self._assert_reserved()
 
     def _assert_reserved(self, cards: Collection[str] | None = None) -> None:
         """On the providers of these cards and their IOMMU groups, or on all of ours."""
+        # Before Nova's first report, the host has no provider.
+        roots = self._placement.providers(name=self._node)
         survey = self.context.survey()
-        for provider in self._placement.providers(in_tree=self._root):
+        for provider in (
+            self._placement.providers(in_tree=roots[0].uuid) if roots else ()
+        ):
             address = split_provider_name(provider.name)[1]
             if not (address and provider.is_cyborgs):
                 continue
@@ -137,10 +140,9 @@ class InventoryHook(base.Hook):
             return False
         host = split_provider_name(provider.name)[0]
         # Cyborg files devices under the name of the host's provider.
-        nodes = [root.name for root in self._placement.providers(uuid=self._root)]
         return any(
             self.context.cyborg.is_disabled(name, address)
-            for name in dict.fromkeys([*nodes, host])
+            for name in dict.fromkeys([self._node, host])
         )
 
 

@@ -30,6 +30,7 @@ from accel_lifecycle.sim._runtime import (
     keystone,
     logs,
     process,
+    uevents,
 )
 
 _TIMEOUT = 60
@@ -47,6 +48,7 @@ class Services(fixtures.Fixture):
         self.useFixture(logs.LogFile(folder / 'cyborg.log'))
         self.useFixture(process.Isolation())
         self.useFixture(config.PerProcess())
+        self.useFixture(uevents.PerHost())
         self.useFixture(database.SharedByThreads())
         self._broker = self.useFixture(broker.Broker())
         self._reach_into_parent()

@@ -18,6 +18,7 @@ from accel_lifecycle.sim._runtime import (
     keystone,
     logs,
     process,
+    uevents,
 )
 from accel_lifecycle.sim.cloud import (
     _cyborg,
@@ -145,6 +146,7 @@ class Cloud(fixtures.Fixture):
         self.useFixture(logs.LogFile(self.folder / 'nova.log'))
         self.useFixture(process.Isolation())
         self.useFixture(config.PerProcess())
+        self.useFixture(uevents.PerHost())
         self.useFixture(database.SharedByThreads())
         self.useFixture(_hypervisor.Hypervisors(self._daemons))
         self._broker = self.useFixture(broker.Broker())

@@ -57,6 +57,8 @@ class Host:
         self.config = settings
         self.folder = cloud.folder / 'hosts' / name
         self.machine = hardware.Machine(self.folder)
+        # Nothing happens by itself, unless a test turns this on.
+        self.machine.sends_events = False
         self.libvirt = libvirt.Daemon(self.machine, name, cloud._daemons)
         #: The files that the services read, written at each start.
         self.nova_conf = self.folder / 'etc/nova/nova.conf'

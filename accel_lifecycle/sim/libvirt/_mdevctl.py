@@ -1,6 +1,8 @@
 """The mdevs that libvirt knows: those that are running, and those that are defined."""
 
 import dataclasses
+import json
+import pathlib
 import time
 
 from accel_lifecycle.sim import hardware
@@ -63,7 +65,7 @@ class Mdevctl:
             raise _errors.internal(
                 f'Unable to define mediated device: {mdev.uuid} is already defined'
             )
-        self.definitions[mdev.uuid] = mdev
+        self._store(mdev)
 
     def start(self, uuid: str) -> None:
         if uuid in self.active():
@@ -85,11 +87,24 @@ class Mdevctl:
         del self._last_group[uuid]
 
     def undefine(self, uuid: str) -> None:
-        if self.definitions.pop(uuid, None) is None:
+        if uuid not in self.definitions:
             raise _errors.invalid('cannot undefine transient node device')
+        self._file(self.definitions.pop(uuid)).unlink(missing_ok=True)
 
     def set_autostart(self, uuid: str, autostart: bool) -> None:
         if uuid not in self.definitions:
             raise _errors.invalid('cannot set autostart for transient device')
         old = self.definitions[uuid]
-        self.definitions[uuid] = dataclasses.replace(old, autostart=autostart)
+        self._store(dataclasses.replace(old, autostart=autostart))
+
+    def _store(self, mdev: Definition) -> None:
+        self.definitions[mdev.uuid] = mdev
+        start = 'auto' if mdev.autostart else 'manual'
+        path = self._file(mdev)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(
+            json.dumps({'mdev_type': mdev.type_id, 'start': start, 'attrs': []})
+        )
+
+    def _file(self, mdev: Definition) -> pathlib.Path:
+        return self._machine.folder / 'etc/mdevctl.d' / mdev.parent / mdev.uuid

@@ -59,6 +59,7 @@ def scenarios(*kinds):
 
 class TestCase(base.TestCase):
     kind = NOVA
+    arq_owner = cloud.TENANT
 
     def setUp(self):
         super().setUp()
@@ -157,7 +158,7 @@ class TestCase(base.TestCase):
         hosts = {provider.uuid: provider.host for provider in providers.values()}
         for arq in found:
             self.assertEqual(
-                ('Bound', cloud.TENANT.project_id, hosts[arq.provider_uuid]),
+                ('Bound', self.arq_owner.project_id, hosts[arq.provider_uuid]),
                 (arq.state, arq.project_id, arq.host),
             )
         in_use = [handle for handle in self.cloud.cyborg.handles() if handle.in_use]

@@ -45,9 +45,7 @@ ROWS = [
     *_both_ends(
         'from_plain',
         'Resize from a plain flavor',
-        hosts=2,
-        cyborg=BY_US,
-        refusal='resize_from_plain',
+        **_RESIZE | {'refusal': 'resize_from_plain'},
     ),
     *_both_ends(
         'same_host',

@@ -147,6 +147,9 @@ class OperationsTest(testscenarios.WithScenarios, kinds.TestCase):
         self.first.start()
         self.assertEqual(has, self.assertHas(server, self.second))
         self.assertEqual(arqs, server.arqs())
+        if self.kind.flavor == 'cyborg':
+            # nova-conductor binds them for whoever asks.
+            self.arq_owner = cloud.ADMIN
 
     def live_migration(self):
         server = self.boot()
@@ -219,7 +222,7 @@ class OperationsTest(testscenarios.WithScenarios, kinds.TestCase):
 
     def resize_from_plain_is_refused(self):
         server = self.cloud.boot(self.plain, self.first)
-        self.assertFails('Nova binds no ARQs', server.resize, self.accelerated)
+        self.assertRefusedByApi(server.resize, self.accelerated)
         self.assertHas(server, self.first, 0)
 
     def suspend_is_refused(self):

@@ -1,0 +1,168 @@
+"""FPGA programming through Cyborg's own path, with stand-ins for the vendors' tools."""
+
+import pathlib
+import shlex
+import uuid
+
+import fixtures
+import webob
+
+from accel_lifecycle.sim import cloud, hardware
+from accel_lifecycle.tests import images
+from accel_lifecycle.tests.functional import kinds
+
+CARD, VF = '0001:04:00.0', '0001:04:00.1'
+IMAGE = str(uuid.uuid4())
+GROUP = {'resources:FPGA': '1', 'accel:bitstream_id': IMAGE}
+FPGACONF = '-S 0x0001 -B 0x04 -D 0x00 -F 0x0'
+OLD_FUNCTION = 'd8424dc4a4a3c413f89e433683f9040b'
+
+
+class ProgrammingTest(kinds.TestCase):
+    def setUp(self):
+        super().setUp()
+        self.folder = pathlib.Path(self.useFixture(fixtures.TempDir()).path)
+        self.cloud.cyborg.patch(
+            f'{__package__}.cyborg_side:images_and_tools', self.folder, self.folder
+        )
+        (self.folder / f'{IMAGE}.function').write_text(images.FUNCTION)
+        (self.folder / 'runs').touch()
+
+    def install(self, tool, arguments, image, then=''):
+        """A tool that insists on these arguments, followed by a copy of the image."""
+        (self.folder / IMAGE).write_bytes(image)
+        path = self.folder / tool
+        path.write_text(
+            '#!/bin/sh\n'
+            f'cd {shlex.quote(str(self.folder))}\n'
+            'for last; do :; done\n'
+            f'[ "$*" = "{arguments} $last" ] && cmp -s "$last" {IMAGE} || exit 1\n'
+            f'echo {tool} >>runs\n{then}\n'
+        )
+        path.chmod(0o755)
+
+    def runs(self):
+        return (self.folder / 'runs').read_text().split()
+
+    def add_intel(self, image=None, then=None, settings=None, **options):
+        self.card = hardware.intel_fpga(CARD, **options)
+        host = self.cloud.add_host(
+            self.card, device_spec=[{'vendor_id': '8086'}], **settings or {}
+        )
+        (port,) = (host.machine.sysfs_root / 'devices').rglob('afu_id')
+        load = f'echo {images.FUNCTION} >{shlex.quote(str(port))}'
+        self.install('fpgaconf', FPGACONF, image or images.gbs(), then or load)
+        # The tool changes only the file, and the simulated card must know as well.
+        self.cloud.cyborg.binds.before(
+            '', lambda: self.card.load_afu(port.read_text().strip())
+        )
+        return host
+
+    def assertBindFails(self, reason, runs=()):
+        self.assertFails('BindFailed', self.cloud.boot, self.movable_flavor(GROUP))
+        self.assertRegex(self.cloud.logs()['cyborg'], reason)
+        self.assertEqual(list(runs), self.runs())
+        self.assertTidy()
+
+    def test_a_card_with_a_vf_is_one_accelerator_programmed_through_its_pf(self):
+        host = self.add_intel(vf=True)
+        (provider,) = self.cloud.placement.device_providers().values()
+        self.assertLessEqual(
+            {
+                'CUSTOM_FPGA_INTEL',
+                'CUSTOM_FPGA_INTEL_PAC_ARRIA10',
+                f'CUSTOM_FPGA_REGION_INTEL_{images.REGION.upper()}',
+                f'CUSTOM_FPGA_FUNCTION_ID_INTEL_{OLD_FUNCTION.upper()}',
+            },
+            provider.traits,
+        )
+
+        server = self.cloud.boot(self.cyborg_flavor(GROUP))
+
+        self.assertEqual([VF], self.assertHas(server, host))
+        self.assertEqual(['fpgaconf'], self.runs())
+        for _ in ('with the guest', 'after it'):
+            host.report()
+            (provider,) = self.cloud.placement.device_providers().values()
+            self.assertEqual(
+                [f'CUSTOM_FPGA_FUNCTION_ID_INTEL_{images.FUNCTION.upper()}'],
+                [trait for trait in provider.traits if 'FUNCTION' in trait],
+            )
+            if server.status == 'ACTIVE':
+                server.delete()
+
+    def test_a_guest_does_not_start_on_a_function_that_cyborg_only_remembers(self):
+        glance = self.useFixture(cloud.Api())
+        versions = [
+            {
+                'id': 'v2.0',
+                'status': 'CURRENT',
+                'links': [{'rel': 'self', 'href': f'{glance.url}/v2/'}],
+            }
+        ]
+        glance.app = webob.Response(
+            json={'versions': versions, 'accel:function_id': images.FUNCTION}
+        )
+        host = self.add_intel(
+            layout='opae',
+            settings={'nova_conf': {'glance': {'endpoint_override': glance.url}}},
+        )
+        flavor = self.cyborg_flavor(GROUP)
+        server = self.cloud.boot(flavor)
+        server.stop()
+
+        self.card.load_afu(OLD_FUNCTION)
+        host.report()
+
+        self.assertFails(f'has function {OLD_FUNCTION}', server.start)
+        server.delete()
+        self.assertFails(f'has function {OLD_FUNCTION}', self.cloud.boot, flavor)
+        self.assertEqual(['fpgaconf'], self.runs())
+        self.assertTidy()
+
+    def test_an_image_for_another_region_is_not_loaded(self):
+        self.add_intel(images.gbs(region='1' * 32))
+        self.assertBindFails(f'image is for interface {"1" * 32}')
+
+    def test_a_file_that_is_no_image_is_not_loaded(self):
+        self.add_intel(b'QFI\xfb a disk image, by mistake')
+        self.assertBindFails('does not start as a .gbs file does')
+
+    def test_a_card_that_is_held_open_is_not_programmed(self):
+        host = self.add_intel()
+        with host.machine.hold_node('/dev/dfl-port.0', 77, 'fpgadiag'):
+            self.assertBindFails("held open by 'fpgadiag' .pid 77")
+
+    def test_a_tool_that_fails(self):
+        self.add_intel(then='echo no slot; exit 5')
+        self.assertBindFails("status 5: 'no slot'", ['fpgaconf'])
+
+    def test_a_tool_that_loads_nothing(self):
+        self.add_intel(then='true')
+        self.assertBindFails(f'succeeded, but {CARD} has function', ['fpgaconf'])
+
+    def test_a_tool_that_hangs(self):
+        impatient = {'cyborg_conf': {'accel_lifecycle': {'program_timeout': 1}}}
+        self.add_intel(then='sleep 60', settings=impatient)
+        self.assertBindFails('did not finish within 1 s', ['fpgaconf'])
+
+    def add_alveo(self, interface):
+        host = self.cloud.add_host(
+            hardware.alveo(CARD, user_first=True), device_spec=[{'vendor_id': '10ee'}]
+        )
+        manager = host.machine.sysfs_root / 'bus/pci/devices' / VF
+        (manager / 'interface_uuids').write_text(f'{interface}\n')
+        self.install('xbmgmt', f'program --device {VF} --user', images.xclbin())
+        return host
+
+    def test_an_alveo_is_programmed_through_its_management_function(self):
+        host = self.add_alveo(images.REGION)
+
+        server = self.cloud.boot(self.cyborg_flavor(GROUP))
+
+        self.assertEqual([CARD, VF], self.assertHas(server, host, 2))
+        self.assertEqual(['xbmgmt'], self.runs())
+
+    def test_an_image_for_another_shell_is_not_loaded(self):
+        self.add_alveo('2' * 32)
+        self.assertBindFails('image is for the shell')
