@@ -1,0 +1,111 @@
+"""Our core on one simulated machine, with no OpenStack service around it."""
+
+from collections.abc import Mapping
+import json
+import pathlib
+import uuid
+
+from oslo_config import cfg
+
+from accel_lifecycle.conf.settings import Settings
+from accel_lifecycle.lifecycle import inventory, survey
+from accel_lifecycle.lifecycle.keeper import Keeper
+from accel_lifecycle.lifecycle.ledger import Ledger
+from accel_lifecycle.lifecycle.notes import Notes
+from accel_lifecycle.model.claim import Claim
+from accel_lifecycle.sim import hardware
+from accel_lifecycle.sim.hypervisor import Hypervisor
+
+HOST = 'host1'
+
+
+class Bench:
+    """A machine, its hypervisor, and the keeper that nova-compute would have.
+
+    Use it inside ``machine.intercept_writes()``. A write that would block a real
+    kernel fails with EBUSY here, so that a test fails instead of hanging.
+    """
+
+    def __init__(self, folder: str | pathlib.Path, *, iommu: bool = True) -> None:
+        self.machine = hardware.Machine(folder, iommu=iommu, refuse_busy=True)
+        self.hypervisor = Hypervisor(self.machine)
+        self.config_file = self.machine.folder / 'service.conf'
+        self.configure()
+
+    def configure(self, *specs: Mapping[str, object], extra: str = '') -> None:
+        """Write the config file and restart. ``extra`` is more of the file."""
+        lines = [
+            '[DEFAULT]',
+            f'host = {HOST}',
+            '[accel_lifecycle]',
+            f'sysfs_root = {self.machine.sysfs_root}',
+            f'state_path = {self.machine.folder / "state"}',
+            'nova_config_files =',
+            *(f'device_spec = {json.dumps(spec)}' for spec in specs),
+            extra,
+        ]
+        self.config_file.write_text('\n'.join(lines))
+        self.conf = cfg.ConfigOpts()
+        self.conf.register_opt(cfg.StrOpt('host'))
+        self.conf(
+            [],
+            default_config_files=[str(self.config_file)],
+            default_config_dirs=[],
+            use_env=False,
+        )
+        self.settings = Settings.load(self.conf)
+        self.restart()
+
+    def restart(self) -> None:
+        """Forget everything that is not on disk."""
+        state = self.settings.state_path
+        self.kinds = survey.load_kinds(self.settings, Notes(state / 'compute'))
+        self.ledger = Ledger(state)
+        self.keeper = Keeper(self.ledger, self.kinds, self.hypervisor)
+
+    def survey(self) -> survey.Survey:
+        return survey.Survey(self.settings, self.kinds)
+
+    def stocks(self) -> dict[str, inventory.Stock]:
+        """The stock of every selected card, by address."""
+        set_aside = self.keeper.failures.set_aside()
+        stocks = inventory.take(self.survey(), self.ledger, set_aside)
+        return {str(stock.offer.address): stock for stock in stocks}
+
+    def claim(self, server: str, address: str) -> Claim:
+        """Claim and prepare one device of a provider, as for a new ARQ."""
+        offer = self.stocks()[address].offer
+        arq = str(uuid.uuid4())
+        candidates = self.survey().candidates(offer, offer.handles[0], arq)
+        with self.keeper.turns.operation(server):
+            return self.keeper.acquire(server, candidates, f'one of {address}', arq)
+
+    def start(self, server: str) -> None:
+        """Start the server's guest with the devices that it has claimed."""
+        self.hypervisor.stop(server)
+        devices = [claim.device for claim in self.keeper.claims_of(server)]
+        self.hypervisor.start(
+            server,
+            [device.uuid for device in devices if device.uuid],
+            [h for d in devices for h in self.keeper.kind_of(d).hostdevs(d)],
+        )
+
+    def boot(self, server: str, address: str) -> Claim:
+        claim = self.claim(server, address)
+        self.start(server)
+        return claim
+
+    def delete(self, server: str) -> None:
+        self.hypervisor.remove(server)
+        self.keeper.settle(server, 'its server is deleted')
+
+    def snapshot(self) -> dict[str, object]:
+        """All that a guest can leave behind, to compare before and after."""
+        machine = self.machine
+        return {
+            'drivers': {a: f.driver for a, f in machine.functions().items()},
+            'mdevs': {u: (m.parent, m.type_id) for u, m in machine.mdevs().items()},
+            'definitions': set(self.hypervisor.definitions),
+            'vgpu types': machine.vgpu_types(),
+            'ledger': self.ledger.read(),
+        }
