@@ -207,7 +207,10 @@ def _resource_class(value: object) -> str:
 
 
 def _traits(value: object) -> tuple[str, ...]:
-    return tuple(_placement_name(t, os_traits.get_traits()) for t in _texts(value))
+    traits = tuple(_placement_name(t, os_traits.get_traits()) for t in _texts(value))
+    if 'OWNER_NOVA' in traits:
+        raise ValueError("would pass Cyborg's card off as Nova's. Remove OWNER_NOVA")
+    return traits
 
 
 def _iommu_group(value: object) -> str:

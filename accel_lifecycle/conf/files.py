@@ -24,7 +24,7 @@ def read(paths: Iterable[str]) -> Sections:
         sections: Sections = {}
         try:
             cfg.ConfigParser(os.path.expanduser(path), sections).parse()
-        except (OSError, UnicodeError, iniparser.ParseError):
+        except (OSError, ValueError, iniparser.ParseError):
             continue
         for section, options in sections.items():
             for name, values in options.items():

@@ -58,7 +58,12 @@ class NovaDevices:
 
         pci = sections.get('pci', {})
         return cls.parse(
-            pci.get('device_spec') or pci.get('passthrough_whitelist', []),
+            # oslo.config adds up the values of all three names.
+            [
+                *pci.get('device_spec', []),
+                *pci.get('passthrough_whitelist', []),
+                *sections.get('default', {}).get('pci_passthrough_whitelist', []),
+            ],
             {
                 name: last_list(f'mdev_{name}', 'device_addresses')
                 or last_list(f'vgpu_{name}', 'device_addresses')
@@ -71,7 +76,7 @@ class NovaDevices:
 
 def _rules(spec: str) -> Iterator[PciRule]:
     with contextlib.suppress(
-        ValueError, TypeError, AttributeError, RecursionError, re.error
+        ValueError, TypeError, AttributeError, OverflowError, RecursionError, re.error
     ):
         loaded = json.loads(spec)
         for entry in loaded if isinstance(loaded, list) else [loaded]:

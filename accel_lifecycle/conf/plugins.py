@@ -17,7 +17,7 @@ def names(group: str) -> list[str]:
 
 
 def load(group: str, wanted: list[str]) -> dict[str, Any]:
-    """The named plugins' classes, in that order. A broken one is an error."""
+    """The named plugins' classes, in that order. Any that fails is an error."""
 
     def fail(_manager: object, entry_point: Any, error: BaseException) -> None:
         raise errors.ConfigError(
@@ -28,4 +28,10 @@ def load(group: str, wanted: list[str]) -> dict[str, Any]:
     manager: Any = stevedore.NamedExtensionManager(
         group, wanted, name_order=True, on_load_failure_callback=fail
     )
-    return {extension.name: extension.plugin for extension in manager}
+    classes = {extension.name: extension.plugin for extension in manager}
+    if missing := [name for name in wanted if name not in classes]:
+        raise errors.ConfigError(
+            f'The plugin {missing[0]!r} of {group} is not installed. Install the '
+            'package that has it, then restart the service.'
+        )
+    return classes

@@ -79,9 +79,17 @@ class AddressPattern:
             if isinstance(field, int):
                 if field != value:
                     return False
-            elif field != '*' and not fnmatch.fnmatchcase(f'{value:0{width}x}', field):
-                return False
+            elif field != '*':
+                # nvidia-smi pads a domain to eight digits, and so may a pattern.
+                text = f'{value:0{max(width, _digits(field))}x}'
+                if not fnmatch.fnmatchcase(text, field):
+                    return False
         return True
+
+
+def _digits(glob: str) -> int:
+    """The fewest digits that match a glob."""
+    return len(glob.replace('*', ''))
 
 
 def _parse_field(text: str, name: str, largest: int) -> int | str:
@@ -89,6 +97,8 @@ def _parse_field(text: str, name: str, largest: int) -> int | str:
     if not _GLOB.fullmatch(text):
         raise ValueError(f'its {name}, {text!r}, is not a hexadecimal number')
     if '*' in text or '?' in text:
+        if _digits(text) > len(f'{largest:x}'):
+            raise ValueError(f'its {name}, {text!r}, has too many digits')
         return text
     if int(text, 16) > largest:
         raise ValueError(f'its {name}, {text!r}, is above {largest:x}')

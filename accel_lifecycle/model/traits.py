@@ -48,10 +48,11 @@ def vgpu_type(name: str) -> str:
     A name of the usual shape can be read back from its trait. Any other gets a
     digest, after a double underscore that no usual name produces.
     """
-    trait = custom('VGPU', name[:_LONGEST_NAME])
+    trait = custom('VGPU', name)
     if len(name) <= _LONGEST_NAME and _PLAIN_NAME.fullmatch(name):
         return trait
-    return f'{trait}__{hashlib.sha256(name.encode()).hexdigest()[:8].upper()}'
+    digest = hashlib.sha256(name.encode(errors='surrogatepass')).hexdigest()
+    return f'{trait[:_LONGEST_NAME]}__{digest[:8].upper()}'
 
 
 def vgpu(vendor_id: str, product_id: str, name: str) -> set[str]:
