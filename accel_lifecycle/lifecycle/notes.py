@@ -19,16 +19,19 @@ class _Content:
 
 
 class Notes(MutableMapping[str, str]):
-    """Notes can be learnt again, so a file that fails us is only worth a warning."""
+    """Notes can be learnt again, so a file that fails us is only worth a warning.
+
+    The agent's drivers each have one of these, and take turns with the same file.
+    """
 
     def __init__(self, folder: pathlib.Path) -> None:
         self._file = StateFile(folder / 'notes.json', 1, _Content({}))
         self._lock = threading.Lock()
         self._notes: Mapping[str, str] = {}
-        try:
-            self._notes = self._file.read().notes
-        except errors.StateError as error:
-            LOG.warning('%s', error)
+        # The changes that are not on disk yet. None removes a note.
+        self._unsaved: dict[str, str | None] = {}
+        self._warning = ''
+        self._sync()
 
     def __getitem__(self, key: str) -> str:
         return self._notes[key]
@@ -40,19 +43,31 @@ class Notes(MutableMapping[str, str]):
         return len(self._notes)
 
     def __setitem__(self, key: str, value: str) -> None:
-        with self._lock:
-            self._save({**self._notes, key: value})
+        self._change(key, value)
 
     def __delitem__(self, key: str) -> None:
-        with self._lock:
-            notes = dict(self._notes)
-            del notes[key]
-            self._save(notes)
+        if key not in self._notes:
+            raise KeyError(key)
+        self._change(key, None)
 
-    def _save(self, notes: Mapping[str, str]) -> None:
-        if notes != self._notes:
-            self._notes = notes
-            try:
-                self._file.write(_Content(notes))
-            except errors.StateError as error:
+    def _change(self, key: str, value: str | None) -> None:
+        with self._lock:
+            self._unsaved[key] = value
+            self._notes = self._with_unsaved(self._notes)
+            self._sync()
+
+    def _sync(self) -> None:
+        try:
+            self._notes = self._with_unsaved(self._file.read().notes)
+            if self._unsaved:
+                self._file.write(_Content(self._notes))
+        except errors.StateError as error:
+            if str(error) != self._warning:
                 LOG.warning('%s', error)
+            self._warning = str(error)
+        else:
+            self._unsaved, self._warning = {}, ''
+
+    def _with_unsaved(self, notes: Mapping[str, str]) -> dict[str, str]:
+        merged = {**notes, **self._unsaved}
+        return {key: value for key, value in merged.items() if value is not None}

@@ -1,10 +1,11 @@
 """A versioned JSON file that survives kill -9 and power loss."""
 
 import contextlib
+import errno
 import json
 import os
 import pathlib
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from accel_lifecycle import errors
 from accel_lifecycle.lifecycle import codec
@@ -23,7 +24,7 @@ class StateFile(Generic[T]):
     def __init__(self, path: pathlib.Path, version: int, empty: T) -> None:
         self.path = path
         self._version = version
-        self._value = empty
+        self._empty = self._value = empty
         self._stamp: tuple[int, ...] | None = None
 
     def read(self) -> T:
@@ -34,8 +35,14 @@ class StateFile(Generic[T]):
                 with self.path.open('rb') as file:
                     self._value = self._parse(file.read(MAX_BYTES + 1))
                 self._stamp = stamp
-        except FileNotFoundError:
-            pass
+        except FileNotFoundError as error:
+            self._stamp = None
+            for path in (self.path, *self.path.parents):
+                if path.is_symlink() and not path.exists():
+                    raise errors.StateError(
+                        f'{self.path} cannot be read: the link {path} leads nowhere. '
+                        'Mount the volume that it points to.'
+                    ) from error
         except OSError as error:
             raise errors.StateError(
                 f'{self.path} cannot be read: {error.strerror}. Check state_path, and '
@@ -44,16 +51,19 @@ class StateFile(Generic[T]):
         return self._value
 
     def write(self, value: T) -> None:
-        if value == self.read():
+        known = self.read()
+        if value == known and (self._stamp or value == self._empty):
             return
-        content = {'version': self._version, **codec.encode(value)}
+        text = json.dumps({'version': self._version, **codec.encode(value)}) + '\n'
         scratch = self.path.with_suffix('.new')
         try:
+            if len(text) > MAX_BYTES:
+                raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
             make_folder(self.path.parent)
             with scratch.open('w') as file:
                 # Whatever the service's umask, the command line must be able to read.
                 os.fchmod(file.fileno(), 0o644)
-                file.write(json.dumps(content) + '\n')
+                file.write(text)
                 file.flush()
                 os.fsync(file.fileno())
             os.replace(scratch, self.path)
@@ -75,7 +85,7 @@ class StateFile(Generic[T]):
         try:
             if len(raw) > MAX_BYTES:
                 raise ValueError(f'it is larger than {MAX_BYTES} bytes')
-            content = json.loads(raw)
+            content = json.loads(raw, object_pairs_hook=_without_repeats)
             version = (
                 content.pop('version', None) if isinstance(content, dict) else None
             )
@@ -92,6 +102,13 @@ class StateFile(Generic[T]):
                 f'{self.path} is damaged ({error}), and is left as it is. Restore it '
                 'from a backup, or move it aside to start afresh.'
             ) from error
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    content = dict(pairs)
+    if len(content) < len(pairs):
+        raise ValueError('a key is there twice')
+    return content
 
 
 def make_folder(folder: pathlib.Path) -> None:
