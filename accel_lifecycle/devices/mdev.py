@@ -37,6 +37,7 @@ class Mdev(vgpu.VgpuKind):
         free_vfs: frozenset[str] = frozenset()
         if sample is parents[-1]:
             occupants, free = sample.census(type_id)
+            occupants = dict.fromkeys(sample.in_limbo(), 'being removed') | occupants
             ours = list(occupants.values()).count(type_id)
             capacity = free + ours
             if ours < len(occupants):
@@ -93,6 +94,11 @@ class Mdev(vgpu.VgpuKind):
         if not self.is_prepared(device):
             self.require_present(device)
             hypervisor.start_mdev(device)
+        if not self.is_prepared(device):
+            raise errors.DeviceError(
+                f'{device} is not in sysfs, though libvirt created it. Check '
+                'sysfs_root, and the kernel log.'
+            )
 
     def release(self, device: Device, hypervisor: Hypervisor) -> None:
         if device.origin is Origin.FOUND:

@@ -1,5 +1,6 @@
 """Devices that are plain PCI functions, which libvirt moves to vfio-pci and back."""
 
+from accel_lifecycle import errors
 from accel_lifecycle.devices.base import DeviceKind, Hypervisor
 from accel_lifecycle.model.device import Device
 
@@ -23,6 +24,11 @@ class ReboundKind(DeviceKind):
         for parked in device.parked:
             if bus.has(parked) and bus[parked.address].on_host_driver:
                 hypervisor.detach(parked.address)
+        if not self.is_prepared(device):
+            raise errors.DeviceError(
+                f'A function in the IOMMU group of {device} is still on its host '
+                'driver. Check the kernel log.'
+            )
 
     def release(self, device: Device, hypervisor: Hypervisor) -> None:
         bus = self.host.bus()

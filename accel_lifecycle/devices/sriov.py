@@ -7,17 +7,25 @@ from accel_lifecycle.devices import rebound, vgpu
 from accel_lifecycle.devices.base import Card
 from accel_lifecycle.model import traits as trait_names
 from accel_lifecycle.model.device import Device
-from accel_lifecycle.model.offer import Handle, Offer
+from accel_lifecycle.model.offer import Family, Handle, Offer
 
 
 class PlainVfs(vgpu.VgpuKind, rebound.ReboundKind):
+    family = Family.PCI
     rank = 10
 
     def accepts(self, card: Card) -> bool:
-        return card.function.is_gpu and bool(card.function.vfs)
+        return card.function.is_gpu and (
+            bool(card.function.vfs) or self._is_to_be_split(card)
+        )
 
     def discover(self, card: Card) -> Offer:
         function = card.function
+        if not function.vfs:
+            raise errors.DeviceMissing(
+                f'{card.address} has no VFs yet. Enable them, or remove its '
+                'max_instances and num_vfs to offer it whole.'
+            )
         if function.vendor_id == trait_names.NVIDIA or any(
             vf.has('mdev_supported_types') for vf in function.vfs
         ):
@@ -54,3 +62,10 @@ class PlainVfs(vgpu.VgpuKind, rebound.ReboundKind):
         self, card: Card, offer: Offer, handle: Handle, uuid: str
     ) -> Iterator[Device]:
         return self.on_free_vfs(card, offer)
+
+    def _is_to_be_split(self, card: Card) -> bool:
+        """Such a card must not be offered whole while its VFs are still to come."""
+        has_slots = card.spec.max_instances > 1 and card.spec.iommu_group != 'each'
+        return card.function.has('sriov_totalvfs') and (
+            has_slots or card.address in self.host.settings.num_vfs
+        )

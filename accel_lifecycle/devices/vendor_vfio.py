@@ -11,7 +11,7 @@ from accel_lifecycle.host import nvml, pci, sysfs
 from accel_lifecycle.model import traits as trait_names
 from accel_lifecycle.model.address import PciAddress
 from accel_lifecycle.model.device import Device, Hostdev
-from accel_lifecycle.model.offer import Handle, Identity, Offer
+from accel_lifecycle.model.offer import Handle, Offer
 
 _FREE = '0'
 _CURRENT = 'nvidia/current_vgpu_type'
@@ -25,7 +25,7 @@ def parse_listing(text: str) -> dict[str, str]:
     types = {}
     for line in filter(str.strip, text.splitlines()):
         type_id, _, name = (part.strip() for part in line.partition(':'))
-        if re.fullmatch('[0-9]{1,9}', type_id) and name:
+        if re.fullmatch('[0-9]{1,9}', type_id) and int(type_id) and name:
             types[str(int(type_id))] = name
         elif type_id.lower() != 'id':
             raise ValueError(f'{line[:40]!r} is not "id : name"')
@@ -37,7 +37,7 @@ class VendorVfio(vgpu.VgpuKind):
 
     def __init__(self, name: str, host: Host) -> None:
         super().__init__(name, host)
-        self._from_nvml: dict[Identity, dict[str, nvml.VgpuType]] = {}
+        self._nvml = nvml.Library()
 
     def accepts(self, card: Card) -> bool:
         return bool(card.spec.vgpu_types) and any(
@@ -51,20 +51,21 @@ class VendorVfio(vgpu.VgpuKind):
         current = {vf: _current_type(vf) for vf in vfs}
         occupants = {str(vf.address): t for vf, t in current.items() if t != _FREE}
         usable = [vf for vf in vfs if card.may_use(vf)]
-        listings = _listings([vf for vf in usable if current[vf] == _FREE])
-
-        type_id, name = self._choose_type(card, listings, occupants)
-        # The listings show what is left, never what the card holds.
-        known = self._nvml(function).get(type_id)
-        limit = known.limit if known else card.spec.max_instances
-        if not limit:
-            raise errors.DeviceError(
-                f'{vgpu.unknown_limit(card, type_id)} Or install nvidia-ml-py.'
-            )
         if not usable:
             raise errors.DeviceError(
                 f"All VFs of {card.address} are in Nova's [pci] device_spec. Take them "
                 'out of that, or the card out of ours.'
+            )
+        listings = _listings([vf for vf in usable if current[vf] == _FREE])
+
+        known = self._nvml.supported_types(function.identity)
+        type_id, name = self._choose_type(card, listings, occupants, known)
+        # The listings show what is left, never what the card holds.
+        limit = known[type_id].limit if type_id in known else 0
+        limit = limit or card.spec.max_instances
+        if not limit:
+            raise errors.DeviceError(
+                f'{vgpu.unknown_limit(card, type_id)} Or install nvidia-ml-py.'
             )
 
         free_vfs = frozenset(vf for vf, types in listings.items() if type_id in types)
@@ -87,7 +88,11 @@ class VendorVfio(vgpu.VgpuKind):
         )
 
     def _choose_type(
-        self, card: Card, listings: dict[str, dict[str, str]], occupants: dict[str, str]
+        self,
+        card: Card,
+        listings: dict[str, dict[str, str]],
+        occupants: dict[str, str],
+        known: dict[str, nvml.VgpuType],
     ) -> tuple[str, str]:
         """The type's id and name. A busy card lists few types, and a full one none."""
         prefix = f'vgpu-type {card.address} {card.function.product_id} '
@@ -101,18 +106,13 @@ class VendorVfio(vgpu.VgpuKind):
                     for k in notes
                     if k.startswith(prefix)
                 }
-                | {id_: known.name for id_, known in self._nvml(card.function).items()}
+                | {id_: each.name for id_, each in known.items()}
                 | supported
             )
-        type_id = vgpu.choose_type(card, supported)
+        type_id = vgpu.choose_type(card, supported, occupants)
         if name := supported[type_id]:
             notes[prefix + type_id] = name
         return type_id, name
-
-    def _nvml(self, function: pci.Function) -> dict[str, nvml.VgpuType]:
-        if not self._from_nvml.get(function.identity):
-            self._from_nvml[function.identity] = nvml.supported_types(function.address)
-        return self._from_nvml[function.identity]
 
     def candidates(
         self, card: Card, offer: Offer, handle: Handle, uuid: str

@@ -36,8 +36,14 @@ class VgpuKind(DeviceKind):
             )
 
 
-def choose_type(card: Card, supported: Mapping[str, str]) -> str:
-    """The one type that both the card and its spec have. ``supported`` is id: name."""
+def choose_type(
+    card: Card, supported: Mapping[str, str], occupants: Mapping[str, str] | None = None
+) -> str:
+    """The one type that both the card and its spec have.
+
+    :param supported: the name of each type, by id.
+    :param occupants: vGPUs that may be hiding the other types.
+    """
     chosen = [
         type_id
         for type_id, name in supported.items()
@@ -50,15 +56,19 @@ def choose_type(card: Card, supported: Mapping[str, str]) -> str:
             f'{card.address} supports several of its vgpu_types '
             f'({", ".join(chosen)}). Keep one, or select cards by address.'
         )
+    wait = (
+        f', or wait until these have gone: {describe(occupants)}' if occupants else ''
+    )
     raise errors.DeviceError(
         f'{card.address} offers none of its vgpu_types '
         f'({", ".join(card.spec.vgpu_types)}). It has: {describe(supported)}. Correct '
-        'vgpu_types, or wait until vGPUs of another type have gone.'
+        f'vgpu_types{wait}.'
     )
 
 
 def describe(types: Mapping[str, str]) -> str:
-    return ', '.join(f'{id_} ({name})' for id_, name in types.items()) or 'none'
+    words = (f'{id_} ({name})' if name else id_ for id_, name in types.items())
+    return ', '.join(words) or 'none'
 
 
 def no_room(card: Card, type_id: str, occupants: Mapping[str, str]) -> errors.Error:

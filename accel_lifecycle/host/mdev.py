@@ -7,6 +7,8 @@ import re
 from accel_lifecycle.host import sysfs
 
 _UUID = re.compile(r'[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}')
+# A driver whose count has gone below zero shows ten digits.
+_AVAILABLE = '([0-9]{1,6})'
 
 
 def is_uuid(text: str) -> bool:
@@ -47,16 +49,19 @@ class Parent:
         return int(match[1]) if match else None
 
     def available(self, type_id: str) -> int:
-        return sysfs.read_count(f'{self._type(type_id)}/available_instances')
+        path = f'{self._type(type_id)}/available_instances'
+        return int(sysfs.read_match(path, _AVAILABLE, 'a number of mdevs'))
 
     def mdevs(self) -> dict[str, str]:
         """The type of each mdev, by UUID."""
-        found = {}
-        for name in filter(is_uuid, sysfs.entries(self.path)):
-            # A removal that is blocked has already lost this link.
-            if type_id := sysfs.link_name(f'{self.path}/{name}/mdev_type'):
-                found[name] = type_id
-        return found
+        return {uuid: type_id for uuid, type_id in self._children().items() if type_id}
+
+    def in_limbo(self) -> list[str]:
+        """The mdevs that take room but show no type: half made, or half removed.
+
+        A removal stays that way for as long as a process has the mdev open.
+        """
+        return [uuid for uuid, type_id in self._children().items() if not type_id]
 
     def census(self, type_id: str) -> tuple[dict[str, str], int]:
         """:meth:`mdevs` and :meth:`available` of one moment, so that they add up."""
@@ -66,6 +71,12 @@ class Parent:
             if before == mdevs:
                 break
         return mdevs, available
+
+    def _children(self) -> dict[str, str]:
+        return {
+            name: sysfs.link_name(f'{self.path}/{name}/mdev_type') or ''
+            for name in filter(is_uuid, sysfs.entries(self.path))
+        }
 
     def _type(self, type_id: str) -> str:
         return f'{self.path}/mdev_supported_types/{type_id}'

@@ -3,15 +3,19 @@
 import dataclasses
 import functools
 import importlib
+import time
 
 from oslo_log import log as logging
 
 from accel_lifecycle.host import bounded
 from accel_lifecycle.model.address import PciAddress
+from accel_lifecycle.model.offer import Identity
 
 LOG = logging.getLogger(__name__)
 
 _TIMEOUT = 10
+# For how many seconds NVML is left alone after it has hung.
+_REST = 600
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,13 +24,26 @@ class VgpuType:
     limit: int
 
 
-def supported_types(card: PciAddress) -> dict[str, VgpuType]:
-    """The card's types by id. There are none if NVML is missing or fails."""
-    try:
-        return bounded.call(functools.partial(_ask, card), _TIMEOUT)
-    except Exception as error:
-        LOG.debug('NVML says nothing about %s: %r', card, error)
-        return {}
+class Library:
+    """Asks about each card until it has an answer, and then remembers that."""
+
+    def __init__(self) -> None:
+        self._answers: dict[Identity, dict[str, VgpuType]] = {}
+        self._quiet_until = float('-inf')
+
+    def supported_types(self, card: Identity) -> dict[str, VgpuType]:
+        """The card's types by id. There are none if NVML is missing or fails."""
+        if not self._answers.get(card) and time.monotonic() >= self._quiet_until:
+            try:
+                ask = functools.partial(_ask, card.address)
+                self._answers[card] = bounded.call(ask, _TIMEOUT)
+            except TimeoutError:
+                # Otherwise every look at every card would wait, and leave a thread.
+                self._quiet_until = time.monotonic() + _REST
+                LOG.warning('NVML does not answer about %s.', card.address)
+            except Exception as error:
+                LOG.debug('NVML says nothing about %s: %r', card.address, error)
+        return self._answers.get(card, {})
 
 
 def _ask(card: PciAddress) -> dict[str, VgpuType]:

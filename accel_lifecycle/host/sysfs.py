@@ -5,7 +5,8 @@ import re
 
 from accel_lifecycle import errors
 
-_MAX_BYTES = 65536
+#: The kernel gives an attribute one page, and no page is larger than this.
+MAX_BYTES = 65536
 
 
 def read_optional(path: str) -> str | None:
@@ -13,13 +14,18 @@ def read_optional(path: str) -> str | None:
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
-            return os.read(descriptor, _MAX_BYTES).decode(errors='replace').strip()
+            content = os.read(descriptor, MAX_BYTES + 1)
         finally:
             os.close(descriptor)
     except FileNotFoundError:
         return None
     except OSError as error:
         raise _unreadable(path, error) from error
+    if len(content) > MAX_BYTES:
+        raise errors.SysfsError(
+            f"{path} is longer than {MAX_BYTES} bytes. Check the card's driver."
+        )
+    return content.decode(errors='replace').strip()
 
 
 def read(path: str) -> str:

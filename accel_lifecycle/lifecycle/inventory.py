@@ -57,14 +57,25 @@ def assess(
     if foreign:
         listed = ', '.join(f'{key} ({type_id})' for key, type_id in foreign.items())
         reasons.append(f'Foreign vGPUs, which we did not create, take room: {listed}.')
-    same_type = list(foreign.values()).count(offer.type_id)
+    # Placement counts these on Nova's provider of the card, or on a VF's.
+    lodgers = [
+        claim
+        for claim in claims
+        if claim.device.key in offer.occupants
+        and claim not in stuck
+        and not (claim.arq and claim in live)
+    ]
+    if lodgers:
+        reasons.append(f"Another provider's vGPUs take room: {_holders(lodgers)}.")
+    others = {*foreign, *(claim.device.key for claim in lodgers)}
+    same_type = sum(offer.occupants[key] == offer.type_id for key in others)
     allocatable = offer.total - same_type - len(stuck)
 
     free = offer.free
     if failing := sorted(offer.free_vfs & set(set_aside)):
         free = min(free, len(offer.free_vfs) - len(failing))
         reasons.append(f'VFs that keep failing are set aside: {", ".join(failing)}.')
-    made = offer.occupants.keys() - foreign.keys() - {c.device.key for c in stuck}
+    made = offer.occupants.keys() - others - {c.device.key for c in stuck}
     allocatable = min(allocatable, len(made) + free)
 
     if fenced := [claim for claim in claims if claim.device.fence & offer.fence]:
@@ -87,7 +98,7 @@ def closed_because(offer: Offer, claims: Sequence[Claim]) -> str:
         for claim in on_card
         if claim.device.type_id != offer.type_id
         # A card that Cyborg's own driver passed through is still passed through.
-        or (claim.device.kind != offer.kind and not offer.fence)
+        or (claim.device.kind != offer.kind and not claim.device.fence & offer.fence)
     ]:
         return f'{offer.address} switches when its old use ends: {_holders(outdated)}.'
     return ''

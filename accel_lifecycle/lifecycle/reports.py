@@ -5,9 +5,11 @@ handle that is, bound or not. Both do harm that nothing repairs.
 """
 
 from collections.abc import Iterable
+import contextlib
 import dataclasses
 import json
 
+from accel_lifecycle import errors
 from accel_lifecycle.conf.settings import Settings
 from accel_lifecycle.lifecycle.statefile import StateFile
 from accel_lifecycle.lifecycle.survey import Survey
@@ -29,6 +31,8 @@ class Report:
     total: int
     traits: frozenset[str]
     handles: tuple[Handle, ...]
+    #: Where a spec selects the card's VFs and not the card itself, those VFs.
+    vfs: tuple[Identity, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.members:
@@ -42,8 +46,16 @@ class Report:
     def of(cls, offer: Offer, earlier: 'Report | None' = None) -> 'Report':
         handles = (*(earlier.handles if earlier else ()), *offer.handles)
         unique = {json.dumps(dict(h.info), sort_keys=True): h for h in handles}
-        fields = {f.name: getattr(offer, f.name) for f in dataclasses.fields(cls)}
-        return dataclasses.replace(cls(**fields), handles=tuple(unique.values()))
+        return cls(
+            family=offer.family,
+            members=offer.members,
+            class_code=offer.class_code,
+            driver_name=offer.driver_name,
+            resource_class=offer.resource_class,
+            total=offer.total,
+            traits=offer.traits,
+            handles=tuple(unique.values()),
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,7 +96,10 @@ class Reports:
             elif report.family is family and self._stays(report, survey, offer):
                 kept[address] = report
         fresh = {
-            address: Report.of(offer, earlier.get(address))
+            address: dataclasses.replace(
+                Report.of(offer, earlier.get(address)),
+                vfs=_selected_vfs(survey, address),
+            )
             for address, offer in offers.items()
             if not offer.withheld
             and not any(m.address in blocked for m in offer.members)
@@ -95,17 +110,33 @@ class Reports:
     def is_incomplete(self, report: Report, survey: Survey) -> bool:
         """Whether a card that is still wanted has left the bus."""
         return any(
-            not survey.bus[member.address].exists and self._is_selected(member)
+            _has_left(survey, member) and self._is_selected(member, *report.vfs)
             for member in report.members
         )
 
     def _stays(self, report: Report, survey: Survey, offer: Offer | None) -> bool:
         """Whether a report with no usable offer of its family is only out of sight."""
         if survey.card(report.address) is None:
-            # Another device has the address, or the VFs that select it are gone.
-            return self._is_selected(report.members[0])
+            # The VFs that select it are gone, or its physical function is faulty.
+            return self._is_selected(report.members[0], *report.vfs)
         offer = offer or survey.offer(report.address)
         return offer is not None and not offer.kind
 
-    def _is_selected(self, identity: Identity) -> bool:
-        return any(spec.matches(identity) for spec in self._specs)
+    def _is_selected(self, *identities: Identity) -> bool:
+        return any(spec.matches(each) for spec in self._specs for each in identities)
+
+
+def _has_left(survey: Survey, card: Identity) -> bool:
+    """Whether its address is vacant, or has gone to a device that is none of ours."""
+    try:
+        return not survey.bus.has(card) and survey.card(card.address) is None
+    except errors.SysfsError:
+        return False
+
+
+def _selected_vfs(survey: Survey, card: PciAddress) -> tuple[Identity, ...]:
+    found = []
+    for address in sorted(survey.cards[card].only_vfs or ()):
+        with contextlib.suppress(errors.SysfsError):
+            found.append(survey.bus[address].identity)
+    return tuple(found)

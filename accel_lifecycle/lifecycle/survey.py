@@ -1,6 +1,7 @@
 """One look at the host: which cards are selected, and what each can hold."""
 
 from collections.abc import Iterator, Mapping, MutableMapping
+import contextlib
 from functools import cached_property
 
 from oslo_log import log as logging
@@ -61,16 +62,18 @@ class Survey:
             if function in covered or not (spec := self._spec_for(function)):
                 continue
             card = Card(function, spec, self)
+            covers_vfs = True
             try:
                 if function.is_bridge:
                     continue
                 if function.physfn and (function.is_gpu or spec.vgpu_types):
                     lone_vfs.setdefault(function.physfn, {})[function.address] = spec
                     continue
-                if self.kind_of(card).covers_vfs:
-                    covered.update(function.vfs)
+                covers_vfs = self.kind_of(card).covers_vfs
             except Exception:
                 LOG.debug('%s will be withheld', function.address, exc_info=True)
+            with contextlib.suppress(errors.SysfsError):
+                covered.update(function.vfs if covers_vfs else ())
             cards[function.address] = card
         for function, specs in lone_vfs.items():
             card = Card(function, next(iter(specs.values())), self, frozenset(specs))
@@ -175,7 +178,7 @@ def _guess_class(card: Card, kind: DeviceKind | None) -> str:
     if kind is None:
         return 'VGPU' if card.spec.vgpu_types else 'CUSTOM_PCI'
     try:
-        whole_gpu = kind.family is Family.PCI and card.function.is_gpu
+        whole_gpu = kind.resource_class == 'CUSTOM_PCI' and card.function.is_gpu
     except errors.SysfsError:
         whole_gpu = False
     return 'PGPU' if whole_gpu else kind.resource_class
