@@ -1,0 +1,95 @@
+"""nova-compute's part, played on a bench: the hooks' manager, and no Nova."""
+
+import dataclasses
+import itertools
+
+from accel_lifecycle.cloud.cyborg import BOUND, ArqRecord
+from accel_lifecycle.compute.hooks.base import Context, Request
+from accel_lifecycle.compute.manager import Manager
+from accel_lifecycle.model.claim import Arq
+from accel_lifecycle.model.flavor import Flavor
+from accel_lifecycle.model.grant import Allocation, Grant, Group, Provider, VgpuGrant
+from accel_lifecycle.model.offer import provider_name
+from accel_lifecycle.tests.unit.base import uuid
+
+#: Placement is not there, so the inventory hook is left out.
+HOOKS = 'enabled_hooks = mdev, arq'
+
+
+class OneGroupProfiles:
+    """All that is asked of Cyborg for a server whose ARQs Nova has bound."""
+
+    def profile_groups(self, name):
+        return [Group({})]
+
+
+class ComputeHost:
+    def __init__(self, bench):
+        self.bench = bench
+        self.hypervisor = bench.hypervisor
+        #: The servers that Nova has deleted or moved without telling the driver.
+        self.departed = set()
+        self._numbers = itertools.count(1000)
+        self.restart()
+
+    def restart(self):
+        """Start the service, which has kept nothing in memory."""
+        bench = self.bench
+        bench.restart()
+        context = Context(
+            settings=bench.settings,
+            kinds=bench.kinds,
+            keeper=bench.keeper,
+            cyborg=OneGroupProfiles(),
+            placement=None,
+            glance=None,
+        )
+        self.manager = Manager(context, self.departed.intersection, lambda s: None)
+        self.manager.start_up()
+
+    def repair(self):
+        self.manager.repair('node')
+
+    def for_cyborg(self, server, offer, amount=1):
+        """The request of a server that has been scheduled and bound on an offer."""
+        name = provider_name(self.bench.settings.host, offer.address)
+        provider = Provider(name, name, 'root')
+        grant = Grant(provider, {offer.resource_class: amount}, offer.traits)
+        arqs = [
+            Arq(uuid=uuid(next(self._numbers)), provider=provider.uuid, handle=handle)
+            for handle in offer.handles[:amount]
+        ]
+        return Request(
+            server=server,
+            project_id='project',
+            flavor=Flavor.parse({'accel:device_profile': 'profile'}),
+            allocation=Allocation(cyborg=(grant,)),
+            arqs=tuple(ArqRecord(arq, BOUND, server) for arq in arqs),
+        )
+
+    def for_nova(self, server, parent, type_id, amount=1):
+        return Request(
+            server=server,
+            project_id='project',
+            flavor=Flavor.parse({'resources:VGPU': str(amount)}),
+            allocation=Allocation((VgpuGrant(parent, type_id, {'VGPU': amount}),)),
+        )
+
+    def start(self, request):
+        """A spawn, a hard reboot, or the end of a resize."""
+        server = request.server
+        with self.manager.operation(server, 'start'):
+            domain = self.hypervisor.guests.get(server)
+            outfit = self.manager.prepare(dataclasses.replace(request, domain=domain))
+            self.hypervisor.start(server, outfit.mdevs, outfit.hostdevs)
+        return outfit
+
+    def leave(self, server):
+        """The source's part of a move, which leaves an outdated domain behind."""
+        with self.manager.operation(server, 'a move'):
+            self.hypervisor.stop(server)
+            self.manager.surrender(server, only_arqs=True)
+
+    def delete(self, server):
+        with self.manager.operation(server, 'a delete'):
+            self.hypervisor.remove(server)

@@ -1,0 +1,144 @@
+import json
+
+from oslo_config import cfg
+
+from accel_lifecycle import errors
+from accel_lifecycle.conf import plugins
+from accel_lifecycle.conf.nova_devices import NovaDevices
+from accel_lifecycle.conf.settings import Settings
+from accel_lifecycle.model.address import PciAddress
+from accel_lifecycle.tests.unit import base
+
+
+class SettingsTestCase(base.TestCase):
+    def setUp(self):
+        super().setUp()
+        self.folder = self.new_folder()
+
+    def load(self, text, *arguments):
+        path = self.folder / 'service.ini'
+        path.write_text(f'[accel_lifecycle]\nnova_config_files =\n{text}\n')
+        conf = cfg.ConfigOpts()
+        conf.register_opt(cfg.StrOpt('host', default='host1'))
+        conf(['--config-file', str(path), *arguments], use_env=False)
+        return Settings.load(conf)
+
+
+class SettingsTest(SettingsTestCase):
+    def test_the_defaults(self):
+        settings = self.load('')
+        self.assertEqual(('mdev', 'arq', 'inventory'), settings.enabled_hooks)
+        self.assertEqual('/sys', settings.sysfs_root)
+        self.assertEqual('/var/lib/accel-lifecycle', str(settings.state_path))
+        self.assertEqual((), settings.specs)
+
+    def test_hooks_are_accepted_as_people_type_them(self):
+        settings = self.load('enabled_hooks = ARQ , mdev,arq,')
+        self.assertEqual(('arq', 'mdev'), settings.enabled_hooks)
+
+    def test_a_spec_can_span_lines_that_end_as_on_windows(self):
+        self.assertEqual(
+            self.load(
+                'device_spec = {"address": "04:00.0", "vendor_id": "10de"}'
+            ).specs,
+            self.load(
+                'device_spec={"address": "04:00.0",\r\n\t"vendor_id": "10de"}  \r'
+            ).specs,
+        )
+
+    def test_keystones_options_are_let_through(self):
+        settings = self.load('auth_type = password\ntimeout = 5\npassword = a$b')
+        self.assertEqual('host1', settings.host)
+
+    def test_bad_config_names_the_option_and_the_value(self):
+        for text, *words in (
+            ('enabled_hooks = mdev, arqs', 'enabled_hooks', "'arqs'", 'inventory'),
+            ('enabled_hooks = mdev arq', 'enabled_hooks', "'mdev arq'"),
+            ('sysfs_root = /no/such/folder', 'sysfs_root', '/no/such/folder'),
+            ('state_path =', 'state_path'),
+            ('state_path = $home/state', 'state_path', '$home'),
+            ('state_path = $state_path/accel', 'state_path'),
+            ('device_timeout = soon', 'device_timeout', 'soon'),
+            ('device_timeout = -1', 'device_timeout'),
+            ('device_specs = {}', 'device_specs', 'device_spec?'),
+            ('Device_Spec = {}', 'Device_Spec', 'device_spec?'),
+            ('[accel-lifecycle]\na = b', '[accel-lifecycle]', '[accel_lifecycle]?'),
+        ):
+            self.assertFails(errors.ConfigError, words, self.load, text)
+
+    def test_a_timeout_must_be_a_finite_number(self):
+        for value in ('', 'nan', 'inf'):
+            self.assertFails(
+                errors.ConfigError,
+                ['device_timeout'],
+                self.load,
+                f'device_timeout = {value}',
+            )
+
+    def test_a_spec_outside_our_group_is_pointed_out(self):
+        self.assertFails(
+            errors.ConfigError,
+            ['[DEFAULT]', 'device_spec'],
+            self.load,
+            '[DEFAULT]\ndevice_spec = {"vendor_id": "10de"}',
+        )
+
+    def test_a_config_dir_is_checked_too(self):
+        (self.folder / 'extra.conf').write_text('[accel_lifecycle]\nsysfs_rot = /\n')
+        self.assertFails(
+            errors.ConfigError,
+            ['sysfs_rot'],
+            self.load,
+            '',
+            f'--config-dir={self.folder}',
+        )
+
+    def test_a_plugin_that_is_not_installed_is_an_error(self):
+        self.assertFails(
+            errors.ConfigError, ['acme'], plugins.load, plugins.DEVICES, ['acme']
+        )
+
+
+class NovaDevicesTest(SettingsTestCase):
+    def novas_buses(self, nova_conf, own=''):
+        """Of the first few buses, those whose card Nova's [pci] group selects."""
+        path = self.folder / 'nova.ini'
+        path.write_text(nova_conf)
+        rules = self.load(f'nova_config_files = /no/such/file, {path}\n{own}').nova.pci
+        cards = [PciAddress(0, bus, 0, 0) for bus in range(5)]
+        return [c.bus for c in cards if any(rule.has_address(c) for rule in rules)]
+
+    def test_every_name_of_the_option_counts(self):
+        self.assertEqual(
+            [1, 2, 3],
+            self.novas_buses(
+                '[DEFAULT]\npci_passthrough_whitelist = {"address": "01:00.0"}\n'
+                '[pci]\npassthrough_whitelist = {"address": "02:00.0"}\n'
+                'device_spec = {"address": "03:00.0"}\n'
+            ),
+        )
+
+    def test_cyborgs_own_whitelist_is_not_novas(self):
+        own = '[pci]\npassthrough_whitelist = {"address": "02:00.0"}'
+        self.assertEqual([], self.novas_buses('', own))
+
+    def test_a_spec_that_nova_would_refuse_owns_nothing(self):
+        for spec in (
+            'x',
+            {'vendor_id': 1},
+            {'address': ['04:00.0']},
+            {'address': {'bus': '('}},
+            {'address': {'bus': 'a{99999999999999999999}'}},
+        ):
+            self.assertEqual((), NovaDevices.parse([json.dumps(spec)], {}).pci)
+
+    def test_mdev_types_are_read_under_their_old_names_too(self):
+        nova = self.load(
+            '[devices]\nenabled_vgpu_types = nvidia-35, i915-GVTg_V5_4, nvidia-36\n'
+            '[vgpu_nvidia-35]\ndevice_addresses = 0000:8A:00.0, 0000:85:00.0\n'
+            '[mdev_i915-GVTg_V5_4]\ndevice_addresses = 0000:00:02.0'
+        ).nova
+        self.assertEqual(
+            {'0000:8a:00.0', '0000:85:00.0', '0000:00:02.0'}, nova.mdev_parents
+        )
+        self.assertEqual('nvidia-36', nova.default_mdev_type)

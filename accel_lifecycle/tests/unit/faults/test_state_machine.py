@@ -1,0 +1,384 @@
+"""Random operations on one host, among crashes, reboots, hot-plug and outages.
+
+The host has a card of each sort. What Placement would let a server have is worked
+out here from the cards' data sheets, not asked of the code under test.
+"""
+
+import collections
+import contextlib
+import dataclasses
+import errno
+import itertools
+import logging
+import tempfile
+
+from hypothesis import stateful
+from hypothesis import strategies as st
+import testtools
+
+from accel_lifecycle import errors
+from accel_lifecycle.sim import hardware
+from accel_lifecycle.sim.bench import Bench
+from accel_lifecycle.tests.unit import base
+from accel_lifecycle.tests.unit.compute import host
+from accel_lifecycle.tests.unit.faults import settings
+from accel_lifecycle.tests.unit.faults.killer import Killer
+
+STEPS = 100_000 if settings.IS_LONG else 600
+STEPS_OF_A_HOST = 50
+
+NOVAS = '0000:01:00.0'
+MDEV = '0000:02:00.0'
+MDEV_VFS = '0000:03:00.0'
+VENDOR_VFIO = '0000:04:00.0'
+PLAIN_VFS = '0000:05:00.0'
+WHOLE = '0000:06:00.0'
+SHARED = '0000:07:00.0'
+TOTALS = {
+    NOVAS: 2,
+    MDEV: 2,
+    MDEV_VFS: 2,
+    VENDOR_VFIO: 2,
+    PLAIN_VFS: 2,
+    WHOLE: 1,
+    SHARED: 2,
+}
+TYPES = {NOVAS: 'nvidia-108', MDEV: 'nvidia-108', MDEV_VFS: 'nvidia-714'}
+SPECS = (
+    {'address': MDEV, 'vgpu_types': TYPES[MDEV]},
+    {'address': MDEV_VFS, 'vgpu_types': TYPES[MDEV_VFS]},
+    {'address': VENDOR_VFIO, 'vgpu_types': 'NVIDIA L40S-24Q', 'max_instances': 2},
+    {'address': PLAIN_VFS, 'max_instances': 2},
+    {'address': WHOLE},
+    {'product_id': '22a3', 'iommu_group': 'each'},
+)
+
+
+def cards():
+    switches = (
+        hardware.FunctionSpec(
+            address, '10de', '22a3', '0680', driver='nvswitch', iommu_group=SHARED
+        )
+        for address in (SHARED, '0000:08:00.0')
+    )
+    return (
+        hardware.v100(NOVAS),
+        hardware.v100(MDEV),
+        hardware.a16(MDEV_VFS, vfs=3),
+        hardware.l40s(VENDOR_VFIO, vfs=3),
+        hardware.amd_mxgpu(PLAIN_VFS, vfs=2),
+        hardware.gpu(WHOLE, audio=True),
+        hardware.Card(*switches),
+    )
+
+
+@dataclasses.dataclass
+class Server:
+    card: str
+    amount: int
+    request: object
+    #: Its move has begun, so it has no more right to Cyborg's devices here.
+    has_left: bool = False
+
+
+addresses = st.sampled_from(sorted(TOTALS))
+choices = st.integers(0, 7)
+amounts = st.sampled_from([1, 1, 2])
+#: After how many changes an operation is killed, if at all.
+crashes = st.sampled_from([None] * 12 + [*range(9)])
+
+
+def pick(items, choice):
+    return sorted(items)[choice % len(items)]
+
+
+class Host(stateful.RuleBasedStateMachine):
+    def __init__(self, counts):
+        super().__init__()
+        self.counts = counts
+        self.cleanup = contextlib.ExitStack()
+        self.bench = Bench(self.cleanup.enter_context(tempfile.TemporaryDirectory()))
+        self.machine, self.hypervisor = self.bench.machine, self.bench.hypervisor
+        self.cleanup.enter_context(self.machine.intercept_writes())
+        self.machine.plug(*cards())
+        self.bench.configure(*SPECS, extra=host.HOOKS)
+        self.clean = self.bench.snapshot()
+        self.offers = {a: stock.offer for a, stock in self.bench.stocks().items()}
+        self.host = host.ComputeHost(self.bench)
+        self.killer = Killer(self.hypervisor)
+        self.numbers = itertools.count()
+
+        self.servers = {}
+        self.unplugged = {}
+        #: The card of each vGPU that another tool made, by UUID or VF.
+        self.foreign = {}
+        #: What ends each fault that is still going on.
+        self.faults = contextlib.ExitStack()
+        #: The vGPUs that each server's guest last started with.
+        self.given = {}
+        #: For how many more operations libvirt is down.
+        self.outage = 0
+        #: How many operations there have been since the faults last stopped.
+        self.attempts = 0
+
+    # Operations
+
+    @stateful.initialize(some=st.lists(addresses, min_size=3, max_size=8))
+    def boot_some(self, some):
+        for card in some:
+            self.boot(card, 1, None)
+
+    @stateful.rule(card=addresses, amount=amounts, crash=crashes)
+    def boot(self, card, amount, crash):
+        name = f'server-{next(self.numbers)}'
+        if (server := self.schedule(name, card, amount)) and not self.start(
+            name, server, crash
+        ):
+            self.delete_server(name, None)
+
+    @stateful.precondition(lambda self: self.servers)
+    @stateful.rule(choice=choices, crash=crashes)
+    def hard_reboot(self, choice, crash):
+        name = pick(self.servers, choice)
+        if not self.servers[name].has_left:
+            self.start(name, self.servers[name], crash)
+
+    @stateful.precondition(lambda self: self.servers)
+    @stateful.rule(choice=choices)
+    def stop(self, choice):
+        with contextlib.suppress(errors.HypervisorError):
+            self.hypervisor.stop(pick(self.servers, choice))
+
+    @stateful.precondition(lambda self: self.servers)
+    @stateful.rule(choice=choices, crash=crashes)
+    def move_away(self, choice, crash):
+        self.leave(pick(self.servers, choice), crash)
+
+    @stateful.precondition(lambda self: self.servers)
+    @stateful.rule(choice=choices, card=addresses, amount=amounts, crash=crashes)
+    def resize_or_revert(self, choice, card, amount, crash):
+        name = pick(self.servers, choice)
+        if self.leave(name, None) and (server := self.schedule(name, card, amount)):
+            self.given.pop(name, None)
+            if not self.start(name, server, crash):
+                self.delete_server(name, None)
+
+    @stateful.precondition(lambda self: self.servers)
+    @stateful.rule(choice=choices, crash=crashes)
+    def delete(self, choice, crash):
+        self.delete_server(pick(self.servers, choice), crash)
+
+    @stateful.rule(crash=crashes)
+    def periodic_task(self, crash):
+        self.attempt(self.host.repair, crash)
+
+    # Faults
+
+    @stateful.rule(crash=crashes)
+    def reboot_the_host(self, crash):
+        self.hypervisor.reboot()
+        self.foreign.clear()
+        self.given.clear()
+        self.attempt(self.host.restart, crash)
+
+    @stateful.rule(card=addresses)
+    def unplug_or_plug(self, card):
+        if card in self.unplugged:
+            self.machine.plug(self.unplugged.pop(card))
+            return
+        self.unplugged[card] = self.machine.unplug(card)
+        self.foreign = {key: on for key, on in self.foreign.items() if on != card}
+        for name in self.servers_on(card):
+            self.given.pop(name, None)
+
+    @stateful.rule(card=st.sampled_from([*TYPES, VENDOR_VFIO]), choice=choices)
+    def make_a_foreign_vgpu(self, card, choice):
+        functions = self.machine.functions()
+        parent = pick(
+            [a for a in functions if functions[a].physfn == card] or [card], choice
+        )
+        # On a VF that we have claimed, nothing could tell it from our own.
+        claimed = {claim.device.key for claim in self.bench.ledger.read().claims}
+        with contextlib.suppress(OSError):
+            if card in TYPES:
+                name = base.uuid(next(self.numbers))
+                self.machine.create_mdev(parent, TYPES[card], name)
+                self.foreign[name] = card
+            elif parent not in {*claimed, *self.foreign}:
+                self.machine.set_vgpu_type(parent, 1155)
+                self.foreign[parent] = card
+
+    @stateful.precondition(lambda self: self.foreign)
+    @stateful.rule(choice=choices)
+    def remove_a_foreign_vgpu(self, choice):
+        self.remove_foreign(pick(self.foreign, choice))
+
+    @stateful.rule(operations=st.integers(1, 3))
+    def stop_libvirt(self, operations):
+        self.hypervisor.down, self.outage = True, operations
+
+    @stateful.rule(
+        target_name=st.sampled_from(['create', 'remove', 'current_vgpu_type']),
+        times=st.integers(1, 8),
+    )
+    def make_a_driver_fail(self, target_name, times):
+        fault = self.machine.fail_writes(target_name, errno.EIO, times)
+        self.faults.callback(fault.cancel)
+
+    @stateful.precondition(lambda self: self.vgpus())
+    @stateful.rule(choice=choices)
+    def open_a_vgpu_on_the_host(self, choice):
+        with contextlib.suppress(OSError):
+            holder = self.machine.hold(pick(self.vgpus(), choice), name='debugger')
+            self.faults.callback(holder.close)
+
+    # What must hold
+
+    @stateful.invariant()
+    def no_device_has_two_owners(self):
+        self.counts['steps'] += 1
+        functions = self.machine.functions()
+        owners = collections.defaultdict(set)
+        for claim in self.bench.ledger.read().claims:
+            device = claim.device
+            for name in (device.key, *(str(f.address) for f in device.functions)):
+                group = functions[name].iommu_group if name in functions else name
+                owners[group].add(claim.server)
+        assert all(len(servers) == 1 for servers in owners.values()), owners
+
+    @stateful.invariant()
+    def none_is_taken_from_a_guest(self):
+        vgpus = self.vgpus()
+        for name, given in self.given.items():
+            assert given <= vgpus, f'{name} has lost {given - vgpus}'
+
+    @stateful.invariant()
+    def nothing_foreign_is_removed(self):
+        assert self.foreign.keys() <= self.vgpus()
+
+    @stateful.precondition(lambda self: self.attempts)
+    @stateful.rule()
+    def once_faults_stop_one_reconcile_puts_everything_right(self):
+        self.end_faults()
+        self.host.repair()
+        self.counts['recoveries'] += 1
+
+        book = self.bench.ledger.read()
+        assert book.servers <= self.servers.keys()
+        assert not [c for c in book.claims if c.stuck or c.surrendered]
+        keys = {claim.device.key for claim in book.claims}
+        assert self.vgpus() <= {*keys, *self.foreign}
+        assert self.hypervisor.definitions <= keys
+
+        for card, stock in self.bench.stocks().items():
+            held = [claim for claim in book.claims if claim.device.card == card]
+            true = TOTALS[card] - list(self.foreign.values()).count(card)
+            if card == SHARED and held:
+                true = len(held)
+            assert stock.offer.total == TOTALS[card], stock
+            assert stock.allocatable == true, stock
+
+    def teardown(self):
+        with self.cleanup:
+            self.once_faults_stop_one_reconcile_puts_everything_right()
+            for name in list(self.servers):
+                self.delete_server(name, None)
+            self.host.repair()
+            self.nothing_foreign_is_removed()
+            for key in list(self.foreign):
+                self.remove_foreign(key)
+            assert self.bench.snapshot() == self.clean
+
+    # The rest of the cloud
+
+    def schedule(self, name, card, amount):
+        """Placement knows the totals and allocations, and may be behind on faults."""
+        others = (self.servers[other] for other in self.servers_on(card) - {name})
+        if amount + sum(s.amount for s in others if not s.has_left) > TOTALS[card]:
+            return None
+        if card == NOVAS:
+            request = self.host.for_nova(name, card, TYPES[card], amount)
+        else:
+            request = self.host.for_cyborg(name, self.offers[card], amount)
+        self.servers[name] = Server(card, amount, request)
+        return self.servers[name]
+
+    def start(self, name, server, crash):
+        if not self.attempt(lambda: self.host.start(server.request), crash):
+            return False
+        domain = self.hypervisor.guests[name]
+        devices = {*domain.mdevs, *(str(each.address) for each in domain.hostdevs)}
+        assert len(devices) == server.amount * (2 if server.card == WHOLE else 1)
+        self.given[name] = devices & self.vgpus()
+        self.counts['starts'] += 1
+        return True
+
+    def leave(self, name, crash):
+        server = self.servers[name]
+        if server.card != NOVAS and not self.hypervisor.down:
+            self.given.pop(name, None)
+            server.has_left = True
+        return self.attempt(lambda: self.host.leave(name), crash)
+
+    def delete_server(self, name, crash):
+        """If the driver fails it, the server stays, and may be deleted again."""
+        self.given.pop(name, None)
+        self.attempt(lambda: self.host.delete(name), crash)
+        if name not in self.hypervisor.guests:
+            del self.servers[name]
+
+    def attempt(self, operation, crash):
+        succeeded = False
+        with self.killer.after(crash), contextlib.suppress(errors.Error):
+            operation()
+            succeeded = True
+        if self.killer.has_killed:
+            self.counts['crashes'] += 1
+            self.host.restart()
+        self.outage -= 1
+        self.hypervisor.down = self.outage > 0
+        self.attempts += 1
+        return succeeded
+
+    def end_faults(self):
+        self.faults.close()
+        self.hypervisor.down, self.outage, self.attempts = False, 0, 0
+        while self.unplugged:
+            self.machine.plug(self.unplugged.popitem()[1])
+        # A VF stays set aside for some minutes after its last failure.
+        for parent in self.bench.keeper.failures.set_aside():
+            self.bench.keeper.failures.forgive(parent)
+
+    def remove_foreign(self, key):
+        # Nova's guests may borrow one, and a careful tool leaves that alone.
+        if any(key in given for given in self.given.values()):
+            return
+        with contextlib.suppress(OSError):
+            if self.foreign[key] == VENDOR_VFIO:
+                self.machine.set_vgpu_type(key, 0)
+            else:
+                self.machine.remove_mdev(key)
+            del self.foreign[key]
+
+    def servers_on(self, card):
+        return {name for name, server in self.servers.items() if server.card == card}
+
+    def vgpus(self):
+        return {*self.machine.mdevs(), *self.machine.vgpu_types()}
+
+
+class StateMachineTest(testtools.TestCase):
+    def test_the_invariants_hold(self):
+        base.quicken(self)
+        self.addCleanup(logging.disable, logging.NOTSET)
+        logging.disable()
+        counts = collections.Counter()
+        while counts['steps'] < STEPS:
+            stateful.run_state_machine_as_test(
+                lambda: Host(counts),
+                settings=settings.effort(20, 200, stateful_step_count=STEPS_OF_A_HOST),
+            )
+        if settings.IS_LONG:
+            print(dict(counts))
+        for event in ('starts', 'crashes', 'recoveries'):
+            self.assertGreater(counts[event], 0)
