@@ -8,10 +8,12 @@ from oslo_log import log as logging
 
 from accel_lifecycle import errors
 from accel_lifecycle.agent import objects
+from accel_lifecycle.agent.prompter import Prompter
 from accel_lifecycle.conf.settings import Settings
 from accel_lifecycle.lifecycle import survey
 from accel_lifecycle.lifecycle.notes import Notes
 from accel_lifecycle.lifecycle.reports import Report, Reports
+from accel_lifecycle.lifecycle.watcher import Watcher
 from accel_lifecycle.model.offer import Family
 
 LOG = logging.getLogger(__name__)
@@ -30,10 +32,15 @@ class _Driver(driver.GenericDriver):  # type: ignore[misc]
         self._known = self._reports.read()
         self._unsaved = False
         self._withheld: set[str] = set()
+        self._unstarted = self._make_watcher()
 
     def discover(self) -> list[Any]:
         """Never raises, since that would lose the devices of every driver."""
         try:
+            # Not when we are built: the agent's worker is forked after that.
+            watcher, self._unstarted = self._unstarted, None
+            if watcher:
+                watcher.start()
             reports = self._look()
         except Exception:
             LOG.exception('Discovery failed. Reporting the same devices as before.')
@@ -45,6 +52,15 @@ class _Driver(driver.GenericDriver):  # type: ignore[misc]
 
     def get_stats(self) -> dict[str, Any]:
         raise NotImplementedError('This driver collects no statistics.')
+
+    def _make_watcher(self) -> Watcher | None:
+        """The first of our drivers, which also scans first, watches for them all."""
+        ours = {f'lifecycle_{family}_driver': family for family in Family}
+        enabled = CONF.agent.enabled_drivers if 'agent' in CONF else ()
+        families = [ours[name] for name in enabled if name in ours]
+        if families[:1] != [self.family]:
+            return None
+        return Watcher(Prompter(self._settings, self._kinds, families).prompt)
 
     def _look(self) -> list[Report]:
         self._recall()
