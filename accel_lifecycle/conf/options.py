@@ -58,6 +58,43 @@ OPTS = [
         help='Seconds after the start of nova-compute during which a guest that is '
         'resumed after a host reboot waits for its card to appear.',
     ),
+    cfg.ListOpt(
+        'num_vfs',
+        default=[],
+        help='Cards that "accel-lifecycle watch" splits into VFs, each as '
+        'ADDRESS=COUNT, such as 0000:83:00.0=4. A GPU whose device_spec has '
+        'vgpu_types gets all its VFs without being listed. A card that has VFs '
+        'already is left as it is.',
+    ),
+    cfg.BoolOpt(
+        'set_node_desc',
+        default=False,
+        help='Have "accel-lifecycle watch" keep the node description of every RDMA '
+        'device set. Use it instead of rdma-ndd, not beside it.',
+    ),
+    cfg.StrOpt(
+        'node_desc_format',
+        default='%h %d',
+        help='As in rdma-ndd, %h is the host name up to its first dot and %d the '
+        "device's name. The result is cut at 63 bytes.",
+    ),
+    cfg.PortOpt(
+        'metrics_port',
+        min=1,
+        help='The port on which "accel-lifecycle watch" serves Prometheus metrics. '
+        'Without one it does not listen.',
+    ),
+    cfg.StrOpt(
+        'metrics_host',
+        default='127.0.0.1',
+        help='The address on which the metrics are served, to anyone who asks.',
+    ),
+    cfg.StrOpt(
+        'root_helper',
+        default='sudo nova-rootwrap /etc/nova/rootwrap.conf',
+        help='How "accel-lifecycle watch" starts privsep when it does not run as '
+        "root. nova-compute always uses Nova's own root helper.",
+    ),
 ]
 
 

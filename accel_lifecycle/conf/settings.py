@@ -1,9 +1,12 @@
 """The configuration, read and checked once."""
 
+from collections.abc import Mapping
 import dataclasses
 import difflib
 import os
 import pathlib
+import re
+import shlex
 from typing import Any
 
 from oslo_config import cfg
@@ -11,6 +14,7 @@ from oslo_config import cfg
 from accel_lifecycle import errors
 from accel_lifecycle.conf import device_spec, files, options, plugins
 from accel_lifecycle.conf.nova_devices import NovaDevices
+from accel_lifecycle.model.address import PciAddress
 
 _OPTION_NAMES = [option.dest for option in options.OPTS]
 
@@ -27,6 +31,11 @@ class Settings:
     bind_timeout: float
     device_timeout: float
     parent_timeout: float
+    num_vfs: Mapping[PciAddress, int] = dataclasses.field(default_factory=dict)
+    #: Empty if node descriptions are not ours to set.
+    node_desc_format: str = ''
+    metrics_address: tuple[str, int] | None = None
+    root_helper: tuple[str, ...] = ()
 
     @classmethod
     def load(cls, conf: cfg.ConfigOpts, nova: NovaDevices | None = None) -> 'Settings':
@@ -55,6 +64,10 @@ class Settings:
             bind_timeout=_value(conf, 'bind_timeout'),
             device_timeout=_value(conf, 'device_timeout'),
             parent_timeout=_value(conf, 'parent_timeout'),
+            num_vfs=_num_vfs(_value(conf, 'num_vfs')),
+            node_desc_format=_node_desc_format(conf),
+            metrics_address=_metrics_address(conf),
+            root_helper=_root_helper(_value(conf, 'root_helper')),
         )
 
 
@@ -108,6 +121,52 @@ def _hooks(names: list[str]) -> tuple[str, ...]:
                 'install the package that has it.'
             )
     return tuple(dict.fromkeys(known[name.lower()] for name in names if name))
+
+
+def _num_vfs(items: list[str]) -> dict[PciAddress, int]:
+    counts: dict[PciAddress, int] = {}
+    for item in filter(None, items):
+        text, _, count = item.partition('=')
+        try:
+            address = PciAddress.parse(text)
+            if not re.fullmatch('[1-9][0-9]{0,4}', count.strip()):
+                raise ValueError('it has no count of 1 or more')
+            if counts.setdefault(address, int(count)) != int(count):
+                raise ValueError('the card has another count already')
+        except ValueError as error:
+            raise errors.ConfigError(
+                f'[{options.GROUP}] num_vfs = {item}: {error}. List each card once, '
+                'as in 0000:83:00.0=4, 0000:84:00.0=2'
+            ) from error
+    return counts
+
+
+def _node_desc_format(conf: cfg.ConfigOpts) -> str:
+    if not _value(conf, 'set_node_desc'):
+        return ''
+    text: str = _value(conf, 'node_desc_format')
+    if not text.isprintable() or not re.sub('%([hd])|%.?', r'\1', text).strip():
+        raise errors.ConfigError(
+            f'[{options.GROUP}] node_desc_format = {text!r}: it gives no printable '
+            'text. Use words, %h and %d, or remove the option.'
+        )
+    return text
+
+
+def _metrics_address(conf: cfg.ConfigOpts) -> tuple[str, int] | None:
+    port = _value(conf, 'metrics_port')
+    # To a socket, no address would mean every address.
+    host = _value(conf, 'metrics_host').strip('[]') or '127.0.0.1'
+    return (host, port) if port else None
+
+
+def _root_helper(command: str) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(command))
+    except ValueError as error:
+        raise errors.ConfigError(
+            f'[{options.GROUP}] root_helper = {command}: {error}. Correct the command.'
+        ) from error
 
 
 def _check_spelling(sections: files.Sections) -> None:

@@ -1,11 +1,12 @@
 """Changing the host: directly where we may, else through privsep; never for ever."""
 
+import errno
 import functools
 import os
 from typing import Any
 
 from accel_lifecycle import errors
-from accel_lifecycle.host import bounded, mdev, operations, sysfs
+from accel_lifecycle.host import bounded, mdev, operations, rdma, sysfs
 from accel_lifecycle.model.address import PciAddress
 
 
@@ -19,8 +20,7 @@ class Control:
         group = sysfs.link_name(f'{device_path}/iommu_group')
         if group is None:
             return []
-        needs = f'{operations.proc_root(self._root)}/1/fd'
-        return list(self._run('holders', needs, os.R_OK, group))
+        return list(self._run('holders', os.geteuid() == 0, group))
 
     def check_idle(self, device_path: str, name: str) -> None:
         if holders := self.holders(device_path):
@@ -32,19 +32,24 @@ class Control:
         """Remove an mdev, unless it is open: the kernel would wait for the holder."""
         path = mdev.device_path(self._root, uuid)
         self.check_idle(path, f'mdev {uuid}')
-        self._run('remove_mdev', f'{path}/remove', os.W_OK, uuid)
+        self._run('remove_mdev', _may_write(f'{path}/remove'), uuid)
 
     def set_vgpu_type(self, vf: PciAddress, type_id: str) -> None:
-        needs = operations.vgpu_type_path(self._root, vf)
-        self._run('set_vgpu_type', needs, os.W_OK, str(vf), type_id)
+        path = operations.vgpu_type_path(self._root, vf)
+        self._run('set_vgpu_type', _may_write(path), str(vf), type_id)
 
-    def _run(self, name: str, needs: str, access: int, *args: str) -> Any:
+    def enable_vfs(self, card: PciAddress, count: int) -> None:
+        path = f'{self._root}/bus/pci/devices/{card}/sriov_numvfs'
+        patient = Control(self._root, self._timeout + operations.SPLIT_TIMEOUT)
+        patient._run('enable_vfs', _may_write(path), str(card), str(count))
+
+    def set_node_desc(self, device: str, text: str) -> None:
+        path = rdma.node_desc_path(self._root, device)
+        self._run('set_node_desc', _may_write(path), device, text)
+
+    def _run(self, name: str, permitted: bool, *args: str) -> Any:
         # privsep acts on /sys, so it can only stand in for another mount of sysfs.
-        direct = (
-            os.access(needs, access)
-            or not os.path.exists(needs)
-            or not os.path.ismount(self._root)
-        )
+        direct = permitted or not os.path.ismount(self._root)
         if direct:
             function = functools.partial(getattr(operations, name), self._root, *args)
         else:
@@ -54,11 +59,17 @@ class Control:
         try:
             return bounded.call(function, self._timeout, native=direct)
         except Exception as error:
+            failure = f'{name}({", ".join(args)}) failed: {error}.'
+            if isinstance(error, OSError) and error.errno == errno.EBUSY:
+                raise errors.DeviceBusy(f'{failure} Stop what is using it.') from error
             step = (
                 'Look for the cause in the kernel log.'
-                if isinstance(error, OSError)
+                if direct or isinstance(error, OSError | ValueError | errors.Error)
                 else 'Check that the rootwrap filter for accel-lifecycle is installed.'
             )
-            raise errors.DeviceError(
-                f'{name}({", ".join(args)}) failed: {error}. {step}'
-            ) from error
+            raise errors.DeviceError(f'{failure} {step}') from error
+
+
+def _may_write(path: str) -> bool:
+    """Root would do no better with a file that is not there."""
+    return os.access(path, os.W_OK) or not os.path.exists(path)

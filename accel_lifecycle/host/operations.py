@@ -4,25 +4,98 @@ Each takes names, never paths, and checks them itself: it may be running as root
 for a caller that is not to be trusted.
 """
 
+from collections.abc import Collection
 import contextlib
+import errno
 import os
 import re
+import subprocess
 
-from accel_lifecycle.host import attribute, mdev
+from accel_lifecycle.host import attribute, mdev, pci, rdma, sysfs
+from accel_lifecycle.model import traits
 from accel_lifecycle.model.address import PciAddress
+
+#: Seconds that one card's VFs may take to appear.
+SPLIT_TIMEOUT = 120
 
 
 def holders(sysfs_root: str, group: str) -> list[str]:
-    """The processes that have an IOMMU group open, as "name (pid N)"."""
+    """The processes that have a member of an IOMMU group open, as "name (pid N)"."""
     if not re.fullmatch('[0-9]{1,9}', group):
         raise ValueError(f'{group!r} is not an IOMMU group')
     nodes = {f'/dev/vfio/{group}'}
     members = f'{sysfs_root}/kernel/iommu_groups/{group}/devices'
     for member in _entries(members):
-        # With iommufd, a device is opened through a node of its own.
-        names = _entries(f'{members}/{member}/vfio-dev')
-        nodes.update(f'/dev/vfio/devices/{name}' for name in names)
+        # With iommufd, or on a graphics driver, a device has nodes of its own.
+        for folder, under in (('vfio-dev', 'vfio/devices'), ('drm', 'dri')):
+            names = _entries(f'{members}/{member}/{folder}')
+            nodes.update(f'/dev/{under}/{name}' for name in names)
+    return _processes_with(sysfs_root, nodes)
 
+
+def remove_mdev(sysfs_root: str, uuid: str) -> None:
+    """Raise EBUSY for an mdev that is open, where the kernel would wait for ever."""
+    if not mdev.is_uuid(uuid):
+        raise ValueError(f'{uuid!r} is not a UUID')
+    path = mdev.device_path(sysfs_root, uuid)
+    group = sysfs.link_name(f'{path}/iommu_group')
+    if group and _is_open(sysfs_root, group):
+        # Once its holder has closed the group, procfs no longer says whose it is.
+        suspects = holders(sysfs_root, group) or _processes_with(
+            sysfs_root, ['anon_inode:[vfio-device]']
+        )
+        who = ' or '.join(suspects) or 'a process that we cannot see'
+        raise OSError(errno.EBUSY, f'it is held open by {who}')
+    attribute.write(f'{path}/remove', '1')
+
+
+def set_vgpu_type(sysfs_root: str, vf: str, type_id: str) -> None:
+    if not re.fullmatch('[0-9]{1,9}', type_id):
+        raise ValueError(f'{type_id!r} is not a vGPU type id')
+    attribute.write(vgpu_type_path(sysfs_root, PciAddress.parse(vf)), type_id)
+
+
+def enable_vfs(sysfs_root: str, card: str, count: str) -> None:
+    """Split a card that has no VFs. NVIDIA's tool enables all, whatever the count."""
+    if not re.fullmatch('[1-9][0-9]{0,4}', count):
+        raise ValueError(f'{count!r} is not a number of VFs')
+    function = pci.Bus(sysfs_root)[PciAddress.parse(card)]
+    if not function.has('sriov_numvfs'):
+        raise ValueError(f'{function.address} is not an SR-IOV card')
+    if function.on_vfio or mdev.Parent(function.path).mdevs():
+        raise OSError(errno.EBUSY, 'it holds mdevs, or is on a VFIO driver')
+    # Reading the count can block, so it comes last.
+    if function.vfs or sysfs.read_count(f'{function.path}/sriov_numvfs'):
+        raise OSError(errno.EBUSY, 'it has VFs already')
+    tool = _beside(sysfs_root, 'usr/lib/nvidia/sriov-manage')
+    if function.vendor_id == traits.NVIDIA and os.path.exists(tool):
+        _sriov_manage(tool, function.address, sysfs_root)
+    else:
+        attribute.write(f'{function.path}/sriov_numvfs', count)
+
+
+def set_node_desc(sysfs_root: str, device: str, text: str) -> None:
+    if device not in rdma.devices(sysfs_root):
+        raise ValueError(f'{device!r} is not an RDMA device')
+    if not text.isprintable() or not 0 < len(text.encode()) <= rdma.MAX_BYTES:
+        raise ValueError(f'{text!r} is not a node description')
+    attribute.write(rdma.node_desc_path(sysfs_root, device), text)
+
+
+def vgpu_type_path(sysfs_root: str, vf: PciAddress) -> str:
+    return f'{sysfs_root}/bus/pci/devices/{vf}/nvidia/current_vgpu_type'
+
+
+def proc_root(sysfs_root: str) -> str:
+    return _beside(sysfs_root, 'proc')
+
+
+def _beside(sysfs_root: str, path: str) -> str:
+    """The rest of the host's files are taken to be beside its sysfs."""
+    return os.path.join(os.path.dirname(sysfs_root), path)
+
+
+def _processes_with(sysfs_root: str, nodes: Collection[str]) -> list[str]:
     found = []
     proc = proc_root(sysfs_root)
     for pid in filter(str.isdigit, _entries(proc)):
@@ -35,25 +108,32 @@ def holders(sysfs_root: str, group: str) -> list[str]:
     return found
 
 
-def remove_mdev(sysfs_root: str, uuid: str) -> None:
-    if not mdev.is_uuid(uuid):
-        raise ValueError(f'{uuid!r} is not a UUID')
-    attribute.write(f'{mdev.device_path(sysfs_root, uuid)}/remove', '1')
+def _is_open(sysfs_root: str, group: str) -> bool:
+    """Ask the kernel. A guest could not start meanwhile, so only before a removal."""
+    try:
+        os.close(os.open(_beside(sysfs_root, f'dev/vfio/{group}'), os.O_RDONLY))
+    except OSError as error:
+        return error.errno == errno.EBUSY
+    return False
 
 
-def set_vgpu_type(sysfs_root: str, vf: str, type_id: str) -> None:
-    if not re.fullmatch('[0-9]{1,9}', type_id):
-        raise ValueError(f'{type_id!r} is not a vGPU type id')
-    attribute.write(vgpu_type_path(sysfs_root, PciAddress.parse(vf)), type_id)
-
-
-def vgpu_type_path(sysfs_root: str, vf: PciAddress) -> str:
-    return f'{sysfs_root}/bus/pci/devices/{vf}/nvidia/current_vgpu_type'
-
-
-def proc_root(sysfs_root: str) -> str:
-    """procfs is taken to be beside sysfs."""
-    return os.path.join(os.path.dirname(sysfs_root), 'proc')
+def _sriov_manage(tool: str, card: PciAddress, sysfs_root: str) -> None:
+    try:
+        result = subprocess.run(
+            [tool, '-e', str(card)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env={'PATH': '/usr/sbin:/usr/bin:/sbin:/bin'},
+            umask=0o022,
+            timeout=SPLIT_TIMEOUT,
+        )
+    except subprocess.TimeoutExpired:
+        raise OSError(f'{tool} did not finish within {SPLIT_TIMEOUT} s') from None
+    # Some releases exit with 0 when they have failed.
+    if result.returncode or not pci.Bus(sysfs_root)[card].vfs:
+        said = ' '.join(result.stdout.decode(errors='replace').split())[-300:]
+        raise OSError(f'{tool} ended with status {result.returncode}: {said!r}')
 
 
 def _entries(path: str) -> list[str]:

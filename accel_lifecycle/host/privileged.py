@@ -6,7 +6,22 @@ from accel_lifecycle.host import operations
 
 _SYSFS = '/sys'
 
-context = priv_context.PrivContext(
+
+class _Context(priv_context.PrivContext):
+    def helper_command(self, sockpath: str) -> list[str]:
+        """Leave out the service's config files.
+
+        Root has no use for them, and one exact rootwrap filter then serves however
+        many a deployment has.
+        """
+        command = super().helper_command(sockpath)
+        if self.conf.helper_command:
+            return command
+        first = command.index('privsep-helper') + 1
+        return command[:first] + command[command.index('--privsep_context') :]
+
+
+context = _Context(
     'accel_lifecycle',
     cfg_section='accel_lifecycle_privsep',
     pypath=f'{__name__}.context',
@@ -32,3 +47,13 @@ def remove_mdev(uuid: str) -> None:
 @context.entrypoint
 def set_vgpu_type(vf: str, type_id: str) -> None:
     operations.set_vgpu_type(_SYSFS, vf, type_id)
+
+
+@context.entrypoint
+def enable_vfs(card: str, count: str) -> None:
+    operations.enable_vfs(_SYSFS, card, count)
+
+
+@context.entrypoint
+def set_node_desc(device: str, text: str) -> None:
+    operations.set_node_desc(_SYSFS, device, text)

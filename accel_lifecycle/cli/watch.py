@@ -1,0 +1,45 @@
+"""``accel-lifecycle watch``"""
+
+import argparse
+import contextlib
+import logging
+import signal
+
+from cliff import command
+
+from accel_lifecycle.cli import config
+from accel_lifecycle.host import systemd
+from accel_lifecycle.lifecycle import survey
+from accel_lifecycle.lifecycle.setup.loop import HostSetup
+
+LOG = logging.getLogger(__name__)
+
+
+class Watch(command.Command):
+    """Enable VFs, set RDMA node descriptions and serve metrics, until stopped."""
+
+    def take_action(self, parsed_args: argparse.Namespace) -> None:
+        # These are slow to import, and "help" loads every command.
+        from oslo_privsep import priv_context
+
+        from accel_lifecycle.cli import metrics
+
+        settings = config.load(self.app.options.config_file)
+        priv_context.init(list(settings.root_helper))
+        setup = HostSetup(settings, survey.load_kinds(settings, {}))
+        with contextlib.ExitStack() as stack:
+            # A card that is abandoned while it is being split can lose its driver.
+            for number in signal.SIGINT, signal.SIGTERM:
+                previous = signal.signal(number, lambda *_: setup.stop())
+                stack.callback(signal.signal, number, previous)
+            if settings.metrics_address:
+                collector = metrics.Collector(settings, setup.problems)
+                stack.enter_context(
+                    metrics.served(collector, *settings.metrics_address)
+                )
+            setup.run(_ready)
+
+
+def _ready() -> None:
+    LOG.info('The first pass is done. Watching for devices.')
+    systemd.notify_ready()

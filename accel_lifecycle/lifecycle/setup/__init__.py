@@ -1,0 +1,1 @@
+"""The host's own set-up, which no guest owns: VFs and RDMA node descriptions."""

@@ -1,0 +1,78 @@
+import errno
+
+from accel_lifecycle import errors
+from accel_lifecycle.host import rdma
+from accel_lifecycle.lifecycle.setup.node_desc import NodeDescriptions
+from accel_lifecycle.sim import hardware
+from accel_lifecycle.tests.unit import base
+
+
+class FormatTest(base.TestCase):
+    def test_it_is_rdma_ndds(self):
+        for template, expected in (
+            ('%h %d', 'node7 mlx5_0'),
+            ('HCA-%d on %h', 'HCA-mlx5_0 on node7'),
+            ('a%%b%xc%', 'abc'),
+            ('%%h', 'h'),
+            ('x' * 60 + '%d', 'x' * 60 + 'mlx'),
+            ('é' * 40, 'é' * 31),
+        ):
+            self.assertEqual(expected, rdma.describe(template, 'node7.lab', 'mlx5_0'))
+
+
+class NodeDescriptionsTest(base.BenchTestCase):
+    def setUp(self):
+        super().setUp()
+        self.adapter = hardware.rdma_device(base.CARD)
+        self.machine.plug(self.adapter)
+        self.machine.set_hostname('node7.example.org')
+        self.now = 0
+
+    def start(self, extra='set_node_desc = true'):
+        self.bench.configure(extra=extra)
+        self.chore = NodeDescriptions(self.bench.settings)
+        self.chore._clock = lambda: self.now
+        self.chore.run()
+
+    def description(self):
+        path = f'class/infiniband/{self.adapter.name}/node_desc'
+        return (self.machine.sysfs_root / path).read_text().strip()
+
+    def test_nothing_is_written_unless_configured(self):
+        self.start(extra='')
+        self.assertEqual([], self.machine.writes)
+
+    def test_it_is_written_once_and_without_a_newline(self):
+        self.start()
+        self.chore.run()
+        self.assertEqual(['node7 mlx5_0'], [w.text for w in self.machine.writes])
+
+    def test_it_follows_a_rename_and_a_new_host_name(self):
+        self.start()
+        self.adapter.rename('ibp4s0')
+        self.chore.run()
+        self.assertEqual('node7 ibp4s0', self.description())
+
+        self.machine.set_hostname('node8')
+        self.chore.run()
+        self.assertEqual('node8 ibp4s0', self.description())
+
+    def test_a_failed_write_is_tried_again(self):
+        self.machine.fail_writes('node_desc', errno.EIO, times=1)
+        self.start()
+        self.assertSays(self.chore.problems['mlx5_0'], 'Input/output error')
+
+        self.now = 2
+        self.chore.run()
+        self.assertEqual(
+            ('node7 mlx5_0', {}), (self.description(), self.chore.problems)
+        )
+
+    def test_a_write_that_is_not_kept(self):
+        self.machine.ignore_writes('node_desc')
+        self.start()
+        self.assertSays(self.chore.problems['mlx5_0'], 'rdma-ndd')
+
+    def test_a_format_that_gives_nothing(self):
+        extra = 'set_node_desc = true\nnode_desc_format = %x %%'
+        self.assertFails(errors.ConfigError, ['node_desc_format'], self.start, extra)
