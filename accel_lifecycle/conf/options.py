@@ -59,6 +59,12 @@ OPTS = [
         'resumed after a host reboot waits for its card to appear.',
     ),
     cfg.ListOpt(
+        'notification_topics',
+        default=['accel_lifecycle_notifications'],
+        help='The topics on which nova-compute announces device changes, with the '
+        'drivers of [oslo_messaging_notifications]. With no topic it sends nothing.',
+    ),
+    cfg.ListOpt(
         'num_vfs',
         default=[],
         help='Cards that "accel-lifecycle watch" splits into VFs, each as '

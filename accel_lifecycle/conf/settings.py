@@ -17,6 +17,7 @@ from accel_lifecycle.conf.nova_devices import NovaDevices
 from accel_lifecycle.model.address import PciAddress
 
 _OPTION_NAMES = [option.dest for option in options.OPTS]
+_LONGEST_WAIT = 86400
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,6 +37,7 @@ class Settings:
     node_desc_format: str = ''
     metrics_address: tuple[str, int] | None = None
     root_helper: tuple[str, ...] = ()
+    notification_topics: tuple[str, ...] = ()
 
     @classmethod
     def load(cls, conf: cfg.ConfigOpts, nova: NovaDevices | None = None) -> 'Settings':
@@ -60,14 +62,15 @@ class Settings:
             specs=device_spec.parse(_value(conf, 'device_spec')),
             enabled_hooks=_hooks(_value(conf, 'enabled_hooks')),
             nova=nova,
-            request_timeout=_value(conf, 'request_timeout'),
-            bind_timeout=_value(conf, 'bind_timeout'),
-            device_timeout=_value(conf, 'device_timeout'),
-            parent_timeout=_value(conf, 'parent_timeout'),
+            request_timeout=_seconds(conf, 'request_timeout'),
+            bind_timeout=_seconds(conf, 'bind_timeout'),
+            device_timeout=_seconds(conf, 'device_timeout'),
+            parent_timeout=_seconds(conf, 'parent_timeout'),
             num_vfs=_num_vfs(_value(conf, 'num_vfs')),
             node_desc_format=_node_desc_format(conf),
             metrics_address=_metrics_address(conf),
             root_helper=_root_helper(_value(conf, 'root_helper')),
+            notification_topics=tuple(_value(conf, 'notification_topics')),
         )
 
 
@@ -92,13 +95,24 @@ def _value(conf: cfg.ConfigOpts, name: str) -> Any:
         ) from error
 
 
+def _seconds(conf: cfg.ConfigOpts, name: str) -> float:
+    value: float | None = _value(conf, name)
+    # An empty value, nan and inf all pass oslo.config, and would bound no wait.
+    if value is None or not value <= _LONGEST_WAIT:
+        raise errors.ConfigError(
+            f'[{options.GROUP}] {name}: give up to {_LONGEST_WAIT} seconds, or remove '
+            'the option.'
+        )
+    return value
+
+
 def _path(conf: cfg.ConfigOpts, name: str) -> str:
     path: str = _value(conf, name)
     if not path or '\0' in path:
         raise errors.ConfigError(
             f'[{options.GROUP}] {name} = {path!r}: give a folder, or remove the option.'
         )
-    return os.path.abspath(path)
+    return os.path.abspath(os.path.expanduser(path))
 
 
 def _sysfs_root(conf: cfg.ConfigOpts) -> str:
@@ -171,6 +185,10 @@ def _root_helper(command: str) -> tuple[str, ...]:
 
 def _check_spelling(sections: files.Sections) -> None:
     """oslo.config ignores what it does not know, and we would offer nothing."""
+    if 'device_spec' in sections.get('default', {}):
+        raise errors.ConfigError(
+            f'[DEFAULT] device_spec has no effect. Move it to [{options.GROUP}].'
+        )
     for section in sections:
         if section != options.GROUP and _close_match(section, [options.GROUP]):
             raise errors.ConfigError(
