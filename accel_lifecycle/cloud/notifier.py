@@ -68,7 +68,9 @@ class Notifier:
             )
         if idle:
             try:
-                threading.Thread(target=self._drain, name=TOPIC, daemon=True).start()
+                threading.Thread(
+                    target=self._drain, name='accel-lifecycle-notifier', daemon=True
+                ).start()
             except Exception:
                 # The next notification tries again, for this one too.
                 self._sending = False

@@ -1,0 +1,47 @@
+"""One line of the doctor's report."""
+
+import enum
+import re
+from typing import NamedTuple
+
+
+class Status(enum.StrEnum):
+    OK = 'ok'
+    #: Worth knowing, and no obstacle.
+    NOTE = 'note'
+    UNCHECKED = 'unchecked'
+    FAIL = 'fail'
+
+
+class Finding(NamedTuple):
+    check: str
+    status: Status
+    detail: str
+    fix: str = ''
+    #: Lines for a config file, which are shown as they are.
+    config: str = ''
+
+
+class Check:
+    """Makes the findings of one check. Its name never changes."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def ok(self, detail: str) -> Finding:
+        return Finding(self.name, Status.OK, detail)
+
+    def note(self, detail: str, fix: str = '', config: str = '') -> Finding:
+        return Finding(self.name, Status.NOTE, detail, fix, config)
+
+    def unchecked(self, detail: str, fix: str) -> Finding:
+        return Finding(self.name, Status.UNCHECKED, detail, fix)
+
+    def fail(self, detail: str, fix: str) -> Finding:
+        return Finding(self.name, Status.FAIL, detail, fix)
+
+
+def split(error: object, fallback: str) -> tuple[str, str]:
+    """The cause and the next step, which is the last sentence of our errors."""
+    *cause, step = re.split(r'(?<=[.?]) (?=[A-Z])(?!Or |The keys )', str(error))
+    return (' '.join(cause), step) if cause else (step, fallback)

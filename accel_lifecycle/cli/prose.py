@@ -1,0 +1,58 @@
+"""Commands whose rows are sentences, which no table holds at 80 columns."""
+
+import abc
+import argparse
+from collections.abc import Iterable, Iterator, Sequence
+import shutil
+import textwrap
+from typing import Any
+
+from cliff import lister
+
+from accel_lifecycle.cli import text
+
+_NARROWEST = 40
+_WIDEST = 100
+
+
+def wrap(words: str, first: str = '', indent: int | None = None) -> str:
+    """Text made safe and folded, never within a word, so that paths can be copied."""
+    columns = shutil.get_terminal_size().columns
+    return textwrap.fill(
+        text.printable(words),
+        max(_NARROWEST, min(columns, _WIDEST)),
+        initial_indent=first,
+        subsequent_indent=' ' * (len(first) if indent is None else indent),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+class ProseLister(lister.Lister):
+    """Prints :meth:`prose`, unless another format or some columns are asked for."""
+
+    #: What the command exits with.
+    status = 0
+
+    @abc.abstractmethod
+    def prose(self) -> Iterator[str]:
+        """The lines that tell what ``take_action`` found."""
+
+    def run(self, parsed_args: argparse.Namespace) -> int:
+        super().run(parsed_args)
+        return self.status
+
+    def produce_output(
+        self,
+        parsed_args: argparse.Namespace,
+        column_names: Sequence[str],
+        data: Iterable[Sequence[Any]],
+    ) -> int:
+        formatter = parsed_args.formatter
+        if formatter == 'table' and not (
+            parsed_args.columns or parsed_args.sort_columns
+        ):
+            self.app.stdout.writelines(f'{line}\n' for line in self.prose())
+            return 0
+        rows = [[text.cell(str(cell), formatter) for cell in row] for row in data]
+        return super().produce_output(parsed_args, column_names, rows)

@@ -1,0 +1,68 @@
+"""Which of the config files on a host are Nova's, and which are Cyborg's."""
+
+from collections.abc import Sequence
+import dataclasses
+import glob
+import os
+
+from accel_lifecycle.conf import files
+
+NOVA = (
+    '/etc/nova/nova.conf',
+    '/etc/nova/nova-compute.conf',
+    '/etc/nova/nova.conf.d/*.conf',
+)
+CYBORG = ('/etc/cyborg/cyborg.conf', '/etc/cyborg/cyborg.conf.d/*.conf')
+
+
+@dataclasses.dataclass(frozen=True)
+class ServiceFiles:
+    nova: tuple[str, ...]
+    cyborg: tuple[str, ...]
+    #: Files that nothing marks as either's. They count for both.
+    shared: tuple[str, ...] = ()
+
+
+def find(given: Sequence[str]) -> ServiceFiles:
+    """Sort the files of ``--config-file``. Without any, look in the usual places."""
+    if not given:
+        return ServiceFiles(usual(NOVA), usual(CYBORG))
+    owners = {path: _owner(path) for path in given}
+    nova, cyborg, shared = (
+        tuple(path for path in owners if owners[path] == owner)
+        for owner in ('nova', 'cyborg', '')
+    )
+    return ServiceFiles(nova, cyborg, shared)
+
+
+def usual(patterns: Sequence[str]) -> tuple[str, ...]:
+    """The files that exist. In a folder that is closed to us, the first may."""
+    folder = os.path.dirname(patterns[0])
+    if os.path.isdir(folder) and not os.access(folder, os.X_OK):
+        return (patterns[0],)
+    return tuple(path for pattern in patterns for path in sorted(glob.glob(pattern)))
+
+
+def last(sections: files.Sections, group: str, name: str, default: str = '') -> str:
+    """The value of an option that is not registered with us."""
+    return sections.get(group.lower(), {}).get(name, [default])[-1].strip()
+
+
+def last_list(sections: files.Sections, group: str, name: str) -> list[str]:
+    return [i.strip() for i in last(sections, group, name).split(',') if i.strip()]
+
+
+def _owner(path: str) -> str:
+    sections = files.read([path])
+    if last(sections, 'DEFAULT', 'compute_driver'):
+        return 'nova'
+    if last(sections, 'agent', 'enabled_drivers'):
+        return 'cyborg'
+    folder, name = os.path.split(path)
+    for part in (name, os.path.basename(folder)):
+        for owner in ('nova', 'cyborg'):
+            if part.startswith(owner):
+                return owner
+    if sections.keys() & {'libvirt', 'devices'}:
+        return 'nova'
+    return 'cyborg' if 'gpu_devices' in sections else ''
