@@ -12,6 +12,8 @@ from accel_lifecycle.model.address import PciAddress
 from accel_lifecycle.model.device import Device, Origin
 from accel_lifecycle.model.offer import Handle, Offer
 
+_IN_LIMBO = 'being removed'
+
 
 class Mdev(vgpu.VgpuKind):
     rank = 20
@@ -37,17 +39,23 @@ class Mdev(vgpu.VgpuKind):
         free_vfs: frozenset[str] = frozenset()
         if sample is parents[-1]:
             occupants, free = sample.census(type_id)
-            occupants = dict.fromkeys(sample.in_limbo(), 'being removed') | occupants
+            occupants = dict.fromkeys(sample.in_limbo(), _IN_LIMBO) | occupants
             ours = list(occupants.values()).count(type_id)
             capacity = free + ours
             if ours < len(occupants):
                 # Another type pins the card, and hides what it could hold.
                 capacity = max(capacity, limit or 0)
+            if ours and limit:
+                # An mdev can show a moment before the driver has counted it.
+                capacity = min(capacity, limit)
         else:
             limit = limit or card.spec.max_instances
             if not limit:
                 raise vgpu.unknown_limit(card, type_id)
             occupants, usable, free_vfs = _look_at_vfs(card, type_id)
+            if occupants and usable < min(len(vfs), limit):
+                # One guest may have left and another come while we went round.
+                occupants, usable, free_vfs = _look_at_vfs(card, type_id)
             capacity = min(usable, limit)
             ours = list(occupants.values()).count(type_id)
             free = max(0, min(len(free_vfs), limit - ours))
@@ -145,6 +153,8 @@ def _look_at_vfs(
             occupants |= parent.mdevs()
             continue
         mdevs, available = parent.census(type_id)
+        if not mdevs and not available:
+            mdevs = dict.fromkeys(parent.in_limbo(), _IN_LIMBO)
         occupants |= mdevs
         capable += 1
         if mdevs:

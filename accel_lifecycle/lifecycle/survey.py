@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, MutableMapping
 import contextlib
+import dataclasses
 from functools import cached_property
 
 from oslo_log import log as logging
@@ -136,6 +137,7 @@ class Survey:
             if family not in (None, kind.family):
                 return None
             self._check_not_novas(card)
+            self._check_vfs_agree(card)
             return kind.discover(card)
         except errors.Error as error:
             reason = str(error)
@@ -159,6 +161,19 @@ class Survey:
                 f"{card.address} is Nova's own device. Take it out of Nova's [pci] "
                 'device_spec or [devices], or out of our device_spec.'
             )
+
+    def _check_vfs_agree(self, card: Card) -> None:
+        selector = {
+            name: getattr(card.spec, name)
+            for name in ('address', 'vendor_id', 'product_id')
+        }
+        for address in sorted(card.only_vfs or ()):
+            spec = self._spec_for(self.bus[address]) or card.spec
+            if dataclasses.replace(spec, **selector) != card.spec:
+                raise errors.DeviceError(
+                    f'The device_spec lines that select VFs of {card.address} differ, '
+                    'but a card is one provider of one type. Make them alike.'
+                )
 
 
 def _differs(function: pci.Function, name: str, wanted: str) -> bool:

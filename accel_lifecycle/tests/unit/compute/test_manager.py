@@ -138,6 +138,16 @@ class CyborgTest(ManagerTestCase):
         alone = dataclasses.replace(request, allocation=None, arqs=())
         self.assertEqual(before, self.host.start(alone).mdevs)
 
+    def test_a_hard_reboot_takes_another_vf_if_its_own_no_longer_works(self):
+        self.machine.plug(hardware.l40s('0000:05:00.0', vfs=2))
+        self.configure({'product_id': '26b9', 'vgpu_types': 1155, 'max_instances': 2})
+        request = self.host.for_cyborg('a', self.offer('0000:05:00.0'))
+        self.host.start(request)
+        self.hypervisor.reboot()
+        self.machine.fail_writes('0000:05:00.4', errno.EIO)
+        self.host.start(request)
+        self.assertEqual({'0000:05:00.5': False}, self.attached('a'))
+
     def test_a_provider_that_promises_something_else_fails_the_start(self):
         for promised in ({'vgpu_types': 'nvidia-107'}, {}):
             self.configure({'address': CARD, **promised})

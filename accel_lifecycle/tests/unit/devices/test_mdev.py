@@ -4,6 +4,7 @@ import errno
 from unittest import mock
 
 from accel_lifecycle import errors
+from accel_lifecycle.host import mdev
 from accel_lifecycle.sim import hardware
 from accel_lifecycle.tests.unit import base
 from accel_lifecycle.tests.unit.base import CARD, OTHER, VF, uuid
@@ -81,6 +82,11 @@ class WholeCardTest(base.BenchTestCase):
         self.machine.create_mdev(CARD, 'nvidia-319', uuid(1))
         self.corrupt(CARD, f'{uuid(1)}/mdev_type', None)
         self.assertStock(4, 1, uuid(1))
+
+    def test_an_mdev_that_the_driver_has_not_counted_yet_adds_no_slot(self):
+        self.bench.claim('a', CARD)
+        self.corrupt(CARD, f'{TYPE}/available_instances', '4')
+        self.assertStock(4, 0)
 
     def test_an_idle_card_switches_type_and_a_busy_one_waits(self):
         self.bench.boot('a', CARD)
@@ -194,6 +200,30 @@ class SriovTest(base.BenchTestCase):
         self.machine.create_mdev(VF, 'nvidia-590', uuid(1))
         self.assertStock(3, 3, 'nvidia-590')
 
+    def test_a_blocked_removal_on_a_full_card_does_not_shrink_the_total(self):
+        self.install_a10(4)
+        self.machine.create_mdev(VF, 'nvidia-595', uuid(1))
+        self.bench.boot('a', CARD)
+        self.bench.boot('b', CARD)
+        self.corrupt(VF, f'{uuid(1)}/mdev_type', None)
+        self.assertStock(3, 1, uuid(1))
+
+    def test_nor_does_a_new_guest_on_a_vf_that_was_looked_at_already(self):
+        self.install_a10(4)
+        for number, vf in enumerate(('0000:04:00.5', '0000:04:00.6', '0000:04:00.7')):
+            self.machine.create_mdev(vf, 'nvidia-595', uuid(number))
+        census = mdev.Parent.census
+
+        def census_then_change(parent, type_id):
+            found = census(parent, type_id)
+            if uuid(2) in self.machine.mdevs():
+                self.machine.remove_mdev(uuid(2))
+                self.machine.create_mdev(VF, 'nvidia-595', uuid(3))
+            return found
+
+        with mock.patch.object(mdev.Parent, 'census', census_then_change):
+            self.assertEqual(3, self.offer().total)
+
     def test_another_vf_is_tried_when_one_fails(self):
         self.install_a10(2)
         self.machine.fail_writes(VF, errno.EIO)
@@ -217,6 +247,14 @@ class SriovTest(base.BenchTestCase):
             f'[mdev_nvidia-595]\ndevice_addresses = {VF}',
         )
         self.assertWithheld("Nova's")
+
+    def test_specs_that_select_vfs_of_one_card_must_agree(self):
+        self.machine.plug(hardware.a10(CARD, vfs=3))
+        first = {'address': VF, 'vgpu_types': 595}
+        self.bench.configure(first, {**first, 'address': '0000:04:00.5'})
+        self.assertStock(2, 0)
+        self.bench.configure(first, {'address': '0000:04:00.5', 'vgpu_types': 590})
+        self.assertWithheld('differ')
 
     def test_a_mig_type_needs_its_instances(self):
         self.install(
@@ -244,7 +282,7 @@ class SharedPoolTest(base.BenchTestCase):
         self.bench.boot('a', CARD)
         self.assertEqual({CARD: 4}, self.allocatable())
 
-    def test_that_mdev_is_reported_though_it_hides_the_true_total(self):
+    def test_foreign_mdevs_that_leave_no_room_are_named(self):
         self.install(hardware.gvt_g(CARD), vgpu_types=['i915-GVTg_V5_4'])
         self.machine.create_mdev(CARD, 'i915-GVTg_V5_2', uuid(1))
         self.machine.create_mdev(CARD, 'i915-GVTg_V5_8', uuid(2))

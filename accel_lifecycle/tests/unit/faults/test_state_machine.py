@@ -123,8 +123,13 @@ class Host(stateful.RuleBasedStateMachine):
 
     # Operations
 
-    @stateful.initialize(some=st.lists(addresses, min_size=3, max_size=8))
-    def boot_some(self, some):
+    @stateful.initialize(
+        some=st.lists(addresses, min_size=3, max_size=8), borrows=st.booleans()
+    )
+    def boot_some(self, some, borrows):
+        if borrows:
+            self.make_a_foreign_vgpu(NOVAS, 0)
+            self.boot(NOVAS, 2, None)
         for card in some:
             self.boot(card, 1, None)
 

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import json
 import os
+import pathlib
 import stat
 import threading
 from unittest import mock
@@ -178,11 +179,14 @@ class FileTest(LedgerTestCase):
         for path in (self.path, *self.path.parents[:3]):
             path.chmod(0o555)
             self.addCleanup(path.chmod, 0o755)
+        # The folders above ours may be closed to another user.
+        self.enterContext(contextlib.chdir(self.state.parent))
+        ledger = Ledger(pathlib.Path(self.state.name))
         if os.geteuid() == 0:
             os.seteuid(65534)
             self.addCleanup(os.seteuid, 0)
-        self.assertEqual({'a'}, self.on_disk().servers)
-        self.assertRaises(errors.StateError, self.ledger.add, mdev_claim('b', 2))
+        self.assertEqual({'a'}, ledger.read().servers)
+        self.assertRaises(errors.StateError, ledger.add, mdev_claim('b', 2))
 
 
 class NotesTest(base.TestCase):
