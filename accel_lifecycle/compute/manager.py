@@ -22,6 +22,7 @@ from accel_lifecycle.model.claim import Claim
 from accel_lifecycle.model.device import Hostdev
 from accel_lifecycle.model.flavor import Flavor
 from accel_lifecycle.model.grant import Allocation
+from accel_lifecycle.model.offer import split_provider_name
 
 LOG = logging.getLogger(__name__)
 
@@ -70,6 +71,8 @@ class Manager:
         self._departed = departed
         self._forget = forget
         self._started = time.monotonic()
+        # The cards that each operation under way was allocated, even if it got none.
+        self._allocated: dict[str, frozenset[str]] = {}
         classes = plugins.load(plugins.HOOKS, list(context.settings.enabled_hooks))
         self._hooks: dict[str, Hook] = {
             name: cls(context) for name, cls in classes.items()
@@ -109,6 +112,10 @@ class Manager:
 
     def prepare(self, request: Request) -> Outfit:
         """Have every hook claim its devices. Call this during an operation."""
+        grants = request.allocation.cyborg if request.allocation else ()
+        self._allocated[request.server] = frozenset(
+            str(split_provider_name(grant.provider.name)[1]) for grant in grants
+        )
         served = Served()
         for hook in self._hooks.values():
             served |= self._prepare(hook, request)
@@ -185,13 +192,14 @@ class Manager:
         return hook.prepare(request)
 
     def _end(self, server: str, name: str, before: list[Claim]) -> None:
+        cards = self._allocated.pop(server, frozenset())
         try:
             book = self._keeper.ledger.read().of(server)
         except errors.StateError:
             # The periodic task reports this, without a line for every plain server.
             return
-        if book.servers or before:
-            cards = frozenset(c.device.card for c in (*before, *book.claims) if c.arq)
+        if book.servers or before or cards:
+            cards |= frozenset(c.device.card for c in (*before, *book.claims) if c.arq)
             with logged(f'reconcile server {server}'):
                 self._keeper.settle(server, f'it is not needed after {name}')
             self._tell('release', lambda hook: hook.release(server, cards))

@@ -77,15 +77,28 @@ class Keeper:
                     problem = error
         raise problem
 
-    def renew(self, claim: Claim) -> None:
+    def renew(self, claim: Claim) -> Claim:
         """Have a claimed device ready, making it again if it has gone."""
         kind = self.kind_of(claim.device)
         if claim.surrendered or claim.stuck:
             claim = dataclasses.replace(claim, surrendered=False, stuck='')
             self.ledger.update(claim)
         if not kind.is_prepared(claim.device):
-            self._prepare(claim)
+            claim = self._prepare(claim)
             self._announce(Action.REPAIR, claim, 'made again, since it had gone')
+        return claim
+
+    def give_up(self, claim: Claim, error: Exception) -> None:
+        """Let go of a device that cannot be prepared, during an operation."""
+        device = claim.device
+        LOG.warning(
+            'Could not prepare %s for server %s: %s', device, claim.server, error
+        )
+        self.failures.record(device.parent, certain=True)
+        self.ledger.surrender(
+            claim.server, lambda other: other.device.key == device.key
+        )
+        self.release_surrendered(claim.server, 'it could not be prepared')
 
     def settle(
         self, server: str, why: str, wait: float = 0, *, repairing: bool = False
@@ -124,11 +137,8 @@ class Keeper:
     def _take(self, claim: Claim, domains: Sequence[Domain]) -> Claim:
         device = claim.device
         for old in self.ledger.read().of(claim.server).claims:
-            if old.surrendered and old.device.key == device.key:
-                # The server takes back what it gave up, before we got to release it.
-                claim = dataclasses.replace(old, arq=claim.arq)
-                self.renew(claim)
-                return claim
+            if old.surrendered and old.device.is_like(device):
+                return self._take_back(old, claim.arq)
 
         kind = self.kind_of(device)
         users = [domain for domain in domains if domain.uses(device)]
@@ -150,15 +160,19 @@ class Keeper:
         try:
             claim = self._prepare(claim)
         except Exception as error:
-            LOG.warning(
-                'Could not prepare %s for server %s: %s', device, claim.server, error
-            )
-            self.failures.record(device.parent, certain=True)
-            self.ledger.surrender(claim.server, lambda c: c.device.key == device.key)
-            self.release_surrendered(claim.server, 'it could not be prepared')
+            self.give_up(claim, error)
             raise
         self._announce(Action.PREPARE, claim, 'prepared, since it is allocated')
         return claim
+
+    def _take_back(self, old: Claim, arq: str) -> Claim:
+        """The server wants what it gave up, before we got to release it."""
+        claim = dataclasses.replace(old, arq=arq)
+        try:
+            return self.renew(claim)
+        except Exception:
+            self.ledger.update(old)
+            raise
 
     def _check_idle(self, kind: DeviceKind, device: Device) -> None:
         try:
@@ -197,7 +211,8 @@ class Keeper:
     def _is_prepared(self, claim: Claim) -> bool:
         try:
             return self.kind_of(claim.device).is_prepared(claim.device)
-        except errors.Error:
+        except Exception:
+            # The step that follows will say why, and hold up no other.
             return False
 
     def _run(

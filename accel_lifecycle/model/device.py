@@ -41,6 +41,11 @@ class Device:
         """Unique among the devices of a host."""
         return self.uuid or self.parent
 
+    def is_like(self, other: 'Device') -> bool:
+        """Whether the two are the same thing, whoever made it."""
+        same = ('kind', 'key', 'parent', 'type_id', 'functions')
+        return all(getattr(self, name) == getattr(other, name) for name in same)
+
     def __str__(self) -> str:
         if self.uuid:
             return f'mdev {self.uuid} ({self.type_id}) on {self.parent}'

@@ -37,15 +37,13 @@ class ArqHook(base.Hook):
 
         allocated = request.allocation.cyborg if request.allocation else ()
         by_provider = {grant.provider.uuid: grant for grant in allocated}
-        claims = {claim.arq: claim for claim in self._ledger.read().of(server).claims}
+        claims = {claim.arq: claim for claim in keeper.claims_of(server)}
         for arq in arqs.values():
-            if claim := claims.get(arq.uuid):
-                keeper.renew(claim)
-            elif handles.is_for_nova(arq):
-                continue
-            else:
-                claim = self._acquire(binding, arq, by_provider.get(arq.provider))
-            functions.check(self.context, claim)
+            if not handles.is_for_nova(arq):
+                claim = self._renew(request, claims.get(arq.uuid)) or self._acquire(
+                    binding, arq, by_provider.get(arq.provider)
+                )
+                functions.check(self.context, claim)
         return base.Served(arqs=True, providers=_covered(allocated, binding))
 
     def check_move(
@@ -63,6 +61,19 @@ class ArqHook(base.Hook):
 
     def repair(self, node: str) -> None:
         self._binder.delete_surrendered()
+
+    def _renew(self, request: base.Request, claim: Claim | None) -> Claim | None:
+        """The claim with its device ready, or None if another must be found."""
+        if claim is None:
+            return None
+        try:
+            return self.context.keeper.renew(claim)
+        except (errors.DeviceError, errors.HypervisorError) as error:
+            is_vf = claim.device.parent != claim.device.card
+            if request.resuming or not is_vf or isinstance(error, errors.DeviceMissing):
+                raise
+            self.context.keeper.give_up(claim, error)
+            return None
 
     def _acquire(self, binding: Binding, arq: Arq, grant: grants.Grant | None) -> Claim:
         wanted, candidates = handles.resolve(self.context, arq, grant)

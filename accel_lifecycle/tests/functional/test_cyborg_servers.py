@@ -1,4 +1,4 @@
-"""Servers with ``accel:device_profile``, and flavors that land on the wrong provider."""
+"""Servers with ``accel:device_profile``, and flavors on the wrong provider."""
 
 import json
 

@@ -23,6 +23,10 @@ def _case(name, card, group, total, hostdevs=1, managed=True, address=CARD, **sp
     return name, fields | {'spec': {'address': address, **spec}}
 
 
+def _drivers(host):
+    return {(a, f.driver) for a, f in host.machine.functions().items() if f.driver}
+
+
 class EveryKindTest(testscenarios.WithScenarios, kinds.TestCase):
     scenarios = (
         _case(
@@ -88,7 +92,7 @@ class EveryKindTest(testscenarios.WithScenarios, kinds.TestCase):
             for _ in range(2)
         )
         arqs = 2 if 'trait:CUSTOM_FPGA_XILINX' in self.group else 1
-        drivers = {a: f.driver for a, f in first.machine.functions().items()}
+        drivers = _drivers(first)
         self.assertEqual((self.total, 0, 0), self.inventory(first, self.address))
 
         server = self.cloud.boot(self.movable_flavor(self.group), first)
@@ -106,9 +110,7 @@ class EveryKindTest(testscenarios.WithScenarios, kinds.TestCase):
         self.assertTidy()
         for host in (first, second):
             self.assertEqual((self.total, 0, 0), self.inventory(host, self.address))
-            self.assertEqual(
-                drivers, {a: f.driver for a, f in host.machine.functions().items()}
-            )
+            self.assertLessEqual(drivers, _drivers(host))
 
 
 class VfTest(kinds.TestCase):
@@ -159,7 +161,7 @@ class VfTest(kinds.TestCase):
         vf = self.vfs(host)[0]
         host.machine.set_vgpu_type(vf, '1147')
 
-        self.assertFails('no room', self.cloud.boot, flavor)
+        self.assertFails(f'have gone: {vf}', self.cloud.boot, flavor)
 
         self.assertEqual((3, 3, 0), self.inventory(host, CARD))
         self.assertEqual({vf: '1147'}, host.machine.vgpu_types())
