@@ -1,5 +1,8 @@
 """Text from users and devices, made safe to show."""
 
+from collections.abc import Iterable
+from typing import Any
+
 
 def printable(text: str) -> str:
     """Spell out control characters, which a terminal would obey."""
@@ -9,11 +12,33 @@ def printable(text: str) -> str:
     )
 
 
+def line(text: str) -> str:
+    """Like :func:`printable`, for text that must not start a line of its own."""
+    return printable(text).replace('\n', r'\n')
+
+
 def cell(text: str, formatter: str) -> str:
     """Text for one of cliff's formats. JSON and YAML do their own escaping."""
     if formatter in ('json', 'yaml'):
         return text
-    text = printable(text).replace('\n', r'\n')
+    text = line(text)
     # A spreadsheet would take these for the start of a formula.
     is_formula = formatter == 'csv' and text.lstrip().startswith(('=', '+', '-', '@'))
     return f"'{text}" if is_formula else text
+
+
+def row(values: Iterable[Any], formatter: str) -> list[Any]:
+    """A row for one of cliff's formats. A list stays one where the format has them."""
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, str):
+            # An enumeration's members are strings too, but not to YAML.
+            return cell(str(value), formatter)
+        if not isinstance(value, list | tuple):
+            return value
+        items = [convert(item) for item in value]
+        if formatter in ('json', 'yaml'):
+            return items
+        return ('\n' if formatter == 'table' else ' ').join(items)
+
+    return [convert(value) for value in values]

@@ -1,10 +1,10 @@
 """The command itself. ``--help`` imports this, so Nova is imported only to run."""
 
 import argparse
-from collections.abc import Callable
+import importlib
 from importlib import metadata
 import logging
-from typing import TextIO
+import types
 import warnings
 
 from cliff import command
@@ -23,7 +23,14 @@ class Demo(command.Command):
 
     def get_parser(self, prog_name: str) -> argparse.ArgumentParser:
         parser = super().get_parser(prog_name)
-        parser.add_argument(
+        kind = parser.add_mutually_exclusive_group()
+        kind.add_argument(
+            '--keep',
+            action='store_true',
+            help='Instead, fill the cloud with servers and leave it running until '
+            'Ctrl-C, to try the other commands on.',
+        )
+        kind.add_argument(
             '--stock',
             action='store_true',
             help="Play the first part with Nova's own driver, to see what that leaves.",
@@ -36,9 +43,12 @@ class Demo(command.Command):
             with interruption.Signals() as signals:
                 _check_installed()
                 print('Starting Nova, Cyborg and Placement ...', file=out, flush=True)
-                play = _load()
+                scenes = _load('playground' if parsed_args.keep else 'script')
                 signals.defer()
-                return 0 if play(out, parsed_args.stock, signals.check) else 1
+                if parsed_args.keep:
+                    scenes.keep(out, signals.check)
+                    return 0
+                return 0 if scenes.play(out, parsed_args.stock, signals.check) else 1
         except interruption.Interrupted as interrupted:
             print('\nInterrupted.', file=self.app.stderr)
             return interrupted.exit_status
@@ -56,16 +66,15 @@ def _check_installed() -> None:
         raise _lacking(f'this is Nova {nova}, so use a virtual environment of its own')
 
 
-def _load() -> Callable[[TextIO, bool, Callable[[], None]], bool]:
+def _load(name: str) -> types.ModuleType:
     logging.disable()
     try:
         with warnings.catch_warnings(action='ignore'):
-            from accel_lifecycle.sim.demo import script
+            return importlib.import_module(f'{__package__}.{name}')
     except ModuleNotFoundError as error:
         raise _lacking(f'{error.name} is not installed') from None
     finally:
         logging.disable(logging.NOTSET)
-    return script.play
 
 
 def _lacking(reason: str) -> Exception:

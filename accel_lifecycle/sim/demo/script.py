@@ -157,7 +157,7 @@ def moves(stage: Stage) -> None:
 
     for kind, ending in (('FPGA', sim.Server.confirm), ('vGPU', sim.Server.revert)):
         with stage.step(f'boot with the {kind}', guest_has=kind):
-            server = cloud.boot(_movable_flavor(cloud, kind), first)
+            server = cloud.boot(movable_flavor(cloud, kind), first)
         with stage.step('migrate to compute2', guest_has=kind):
             server.migrate(second)
         with stage.step(ending.__name__, guest_has=kind):
@@ -196,14 +196,15 @@ def missing_card(stage: Stage) -> None:
     _look_for_leftovers(stage)
 
 
-def _movable_flavor(cloud: sim.Cloud, profile: str) -> str:
+def movable_flavor(cloud: sim.Cloud, profile: str, name: str | None = None) -> str:
     group = {key.replace(':', '1:'): value for key, value in PROFILES[profile].items()}
     return cloud.create_flavor(
         {
             'accel_lifecycle:device_profile': profile,
             f'trait:{traits.HOST}': 'required',
             **group,
-        }
+        },
+        name,
     )
 
 

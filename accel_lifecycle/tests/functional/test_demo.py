@@ -1,6 +1,7 @@
 """``accel-lifecycle demo``, run as a user runs it."""
 
 import glob
+import itertools
 import os
 import pathlib
 import signal
@@ -50,6 +51,32 @@ class DemoTest(testtools.TestCase):
 
         self.assertEqual((1, ''), (status, err), out)
         self.assertRegex(out, r'Left behind.*\n  compute1 \S+: mdev ')
+
+    def test_keep_prints_commands_that_work(self):
+        demo = self.start('--keep')
+        lines = list(itertools.takewhile(lambda s: 'Ctrl-C' not in s, demo.stdout))
+        script = [line for line in lines if line.startswith('  ')]
+        path = f'{os.path.dirname(sys.executable)}{os.pathsep}{os.environ["PATH"]}'
+
+        tried = subprocess.run(
+            ['sh', '-c', ''.join(script)],
+            env=os.environ | {'PATH': path},
+            capture_output=True,
+            text=True,
+        )
+        demo.send_signal(signal.SIGINT)
+
+        self.assertEqual('', tried.stderr)
+        for expected in (
+            'Verdict: no leak',
+            'orphan-allocation',
+            'foreign-vgpu',
+            'qemu',
+        ):
+            self.assertIn(expected, tried.stdout)
+        self.assertNotIn('Not checked: libvirt', tried.stdout)
+        status, _, err = self.finish(demo)
+        self.assertEqual((0, ''), (status, err))
 
     def test_ctrl_c(self):
         self._test_signal(signal.SIGINT, after='boot on compute1')

@@ -1,0 +1,46 @@
+"""Who holds each accelerator, why a boot found none, and what has leaked.
+
+These are the queries behind the ``accel-lifecycle`` commands::
+
+    inspector = api.Inspector(openstack.connect(cloud='admin'))
+    for finding in inspector.audit().findings:
+        print(finding.code, finding.message)
+
+Only the names listed here are public. Every error is an
+:class:`accel_lifecycle.errors.Error`.
+"""
+
+from accel_lifecycle.api._errors import BadName
+from accel_lifecycle.api._flavor import make_movable, movable_specs
+from accel_lifecycle.api._inspector import Inspector
+from accel_lifecycle.api._results import (
+    Audit,
+    Card,
+    Explanation,
+    Finding,
+    Holder,
+    Holders,
+    Host,
+    Reason,
+    Repair,
+    Status,
+    Unchecked,
+)
+
+__all__ = [
+    'Audit',
+    'BadName',
+    'Card',
+    'Explanation',
+    'Finding',
+    'Holder',
+    'Holders',
+    'Host',
+    'Inspector',
+    'Reason',
+    'Repair',
+    'Status',
+    'Unchecked',
+    'make_movable',
+    'movable_specs',
+]

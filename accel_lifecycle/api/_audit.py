@@ -1,0 +1,116 @@
+"""Finds what stays wrong over two looks, and deletes orphans after a third."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+import dataclasses
+
+from accel_lifecycle import errors
+from accel_lifecycle.api import _findings, _reader, _status
+from accel_lifecycle.api._clients import Clients
+from accel_lifecycle.api._reader import Reader
+from accel_lifecycle.api._results import Finding, Repair
+from accel_lifecycle.api._snapshot import Snapshot
+from accel_lifecycle.cloud.service import Refused
+
+MIN_AGE = 600
+
+
+def findings(
+    reader: Reader,
+    first: Snapshot,
+    min_age: float,
+    matters: Callable[[Finding], bool] = lambda finding: True,
+) -> list[Finding]:
+    """The sources are not read at one instant, so one look can be misled.
+
+    What the second look cannot check is added to the first one's ``unchecked``.
+    """
+    has_local_cards = any(first.local_card(pool) for pool in first.pools)
+    disabled = _status.disabled_cards(first, reader.clients) if has_local_cards else ()
+    suspects = list(filter(matters, _findings.compare(first, min_age, disabled)))
+    if not suspects:
+        return []
+    second = reader.look({first.node_called(f.host) for f in suspects if f.host})
+    if news := [each for each in second.unchecked if each not in first.unchecked]:
+        first.unchecked += news
+        return [dataclasses.replace(each, fixable=False) for each in suspects]
+    seen = set(map(_findings.key, suspects))
+    again = _findings.compare(second, min_age, disabled)
+    return [each for each in again if _findings.key(each) in seen]
+
+
+def fix(reader: Reader, found: Sequence[Finding], min_age: float) -> Iterator[Repair]:
+    """ARQs go first: a card that Placement frees must have a handle to give."""
+    planned = [each for each in found if each.fixable]
+    for finding in sorted(planned, key=lambda f: f.code not in _findings.ARQ_CODES):
+        related = [f for f in found if f.server and f.server == finding.server]
+        try:
+            yield _repair(reader, finding, [finding, *related], min_age)
+        except errors.CloudError as error:
+            yield Repair(finding=finding, outcome='failed', detail=str(error))
+
+
+def _repair(
+    reader: Reader, finding: Finding, related: Collection[Finding], min_age: float
+) -> Repair:
+    is_arq = finding.code in _findings.ARQ_CODES
+    hosts = {each.host for each in related}
+    snapshot = reader.look(
+        {node.node for node in reader.nodes.values() if node.host in hosts},
+        arqs={each.item for each in related if each.code.endswith('-arq')},
+    )
+    if failed := [each.reason for each in snapshot.unchecked if each.failed]:
+        return Repair(finding=finding, outcome='spared', detail=failed[0])
+    again = {_findings.key(f): f for f in _findings.compare(snapshot, min_age)}
+    now = again.get(_findings.key(finding))
+    if now is None or reader.clients is None:
+        return Repair(finding=finding, outcome='resolved', detail='It is no longer so.')
+
+    if not now.fixable:
+        spared = now.spared or now.next_step
+    elif is_arq:
+        spared = _delete_arq(reader.clients, now)
+    else:
+        spared = _delete_allocation(reader.clients, snapshot, now)
+    return Repair(
+        finding=finding, outcome='spared' if spared else 'deleted', detail=spared
+    )
+
+
+def _delete_arq(clients: Clients, finding: Finding) -> str:
+    # Without a service token, Cyborg itself refuses an ARQ that was bound just now.
+    headers = clients.service_token() if finding.server else {}
+    try:
+        clients.cyborg.request(
+            'DELETE', _reader.ARQS, [404], headers, params={'arqs': finding.item}
+        )
+    except Refused as error:
+        if error.status != 403 or headers:
+            raise
+        if not finding.server:
+            return 'A server has just taken it.'
+        raise errors.CloudError(
+            'Cyborg deletes a bound ARQ only for the service role. Use credentials '
+            'that have both the admin and service roles.'
+        ) from error
+    return ''
+
+
+def _delete_allocation(clients: Clients, snapshot: Snapshot, finding: Finding) -> str:
+    for arq in snapshot.arqs_of[finding.server]:
+        if finding.server in snapshot.gone:
+            return f'ARQ {arq.uuid} still has the device, and must go first.'
+    consumer = snapshot.consumers[finding.item]
+    # Unlike DELETE, this is refused if the consumer has changed since we looked.
+    reply = clients.placement.request(
+        'PUT',
+        f'/allocations/{finding.item}',
+        [409],
+        {'OpenStack-API-Version': 'placement 1.28'},
+        json={
+            'allocations': {},
+            'consumer_generation': consumer.generation,
+            'project_id': consumer.project,
+            'user_id': consumer.user,
+        },
+    )
+    return 'It changed just now. Run audit again.' if reply.status == 409 else ''

@@ -1,0 +1,433 @@
+"""Compares the sources of one snapshot. Nothing here does I/O but the look at /proc.
+
+A server with an operation under way may disagree with itself in any way, and so is
+never the subject of a finding.
+"""
+
+from collections.abc import Collection, Iterator
+import dataclasses
+
+from accel_lifecycle.api import _holds, _snapshot
+from accel_lifecycle.api._holds import Hold
+from accel_lifecycle.api._local import Local
+from accel_lifecycle.api._records import Arq, Migration, Pool, Server
+from accel_lifecycle.api._results import Finding
+from accel_lifecycle.api._snapshot import Snapshot
+from accel_lifecycle.cloud import cyborg
+from accel_lifecycle.model.flavor import Flavor
+
+ARQ_CODES = ('orphan-arq', 'unbound-arq')
+ALLOCATION_CODES = ('orphan-allocation', 'migration-allocation')
+
+_FIX = 'Run audit --fix.'
+_COMPUTE_LOG = 'Check that nova-compute is running, and look in its log.'
+#: Each code: whether it is a leak, and the next step.
+CODES = {
+    'orphan-arq': (True, _FIX),
+    'unbound-arq': (False, _FIX),
+    'orphan-allocation': (True, _FIX),
+    'migration-allocation': (True, _FIX),
+    'misplaced-allocation': (
+        True,
+        'If no guest on that host is this server, remove that part with "openstack '
+        'resource provider allocation unset --provider".',
+    ),
+    'misplaced-arq': (
+        True,
+        'Hard-reboot a movable server. Shelve and unshelve, or delete, any other.',
+    ),
+    'failed-arq': (
+        False,
+        "Look for the cause in cyborg-conductor's log, then delete the server or "
+        'shelve and unshelve it.',
+    ),
+    'shared-handle': (
+        False,
+        'Shelve and unshelve the server whose guest does not have the device.',
+    ),
+    'missing-arq': (
+        False,
+        'Hard-reboot a movable server. Shelve and unshelve any other.',
+    ),
+    'missing-allocation': (
+        False,
+        'Shelve and unshelve the server, before Placement promises its device to '
+        'another.',
+    ),
+    'missing-provider': (
+        False,
+        "Check that the card's service is running and has the same configuration: "
+        "cyborg-agent, or nova-compute for Nova's own vGPUs.",
+    ),
+    'capacity-mismatch': (
+        False,
+        f'The next periodic task should correct it. {_COMPUTE_LOG}',
+    ),
+    'stuck-release': (True, 'Remove the cause. The release is tried again by itself.'),
+    'stale-claim': (True, f'The next periodic task should release it. {_COMPUTE_LOG}'),
+    'stray-guest': (
+        True,
+        'Find out whose guest it is. Its device is free once it is undefined.',
+    ),
+    'missing-device': (False, 'Check the card, then hard-reboot the server.'),
+    'foreign-vgpu': (
+        True,
+        'If it is left from before the install, run "accel-lifecycle reclaim". '
+        'Otherwise remove it with the tool that made it.',
+    ),
+}
+_NOVAS_CONSUMERS = ('unknown', 'INSTANCE', 'MIGRATION')
+
+
+def compare(
+    snapshot: Snapshot, min_age: float, disabled: Collection[str] = ()
+) -> list[Finding]:
+    """List the disagreements.
+
+    :param min_age: seconds for which something may be part of an operation that we
+        cannot see.
+    :param disabled: the names of the cards that an operator has disabled.
+    """
+    found = {key(f): f for f in _Comparison(snapshot, min_age, disabled).findings()}
+    return sorted(found.values(), key=lambda f: (f.host, f.card, f.code, f.item))
+
+
+def key(finding: Finding) -> tuple[str, ...]:
+    """What stays the same about a finding from one look to the next."""
+    return finding.code, finding.item, finding.card, finding.server
+
+
+class _Comparison:
+    def __init__(
+        self, snapshot: Snapshot, min_age: float, disabled: Collection[str]
+    ) -> None:
+        self._snapshot = snapshot
+        self._min_age = min_age
+        self._disabled = disabled
+        self._holds = _holds.join(snapshot)
+        self._holds_of = _snapshot.group(self._holds, lambda hold: hold.server)
+
+    def findings(self) -> Iterator[Finding]:
+        snapshot = self._snapshot
+        for arq in snapshot.arqs or ():
+            yield from self._check_arq(arq)
+        yield from self._check_handles()
+        for hold in self._holds:
+            if hold.consumer:
+                yield from self._check_allocation(hold)
+        if snapshot.has_placement:
+            yield from self._check_flavors()
+        if local := snapshot.local:
+            for hold in self._holds:
+                if hold.pool.node == snapshot.here:
+                    yield from self._check_devices(hold, local)
+            if snapshot.has_placement:
+                yield from self._check_cards()
+
+    # Cyborg
+
+    def _check_arq(self, arq: Arq) -> Iterator[Finding]:
+        snapshot = self._snapshot
+        pool = snapshot.pool_of(arq)
+        is_old = snapshot.age(arq.changed) >= self._min_age
+
+        def finding(code: str, message: str) -> Finding:
+            made = self._finding(code, arq.uuid, pool, arq.server, message)
+            return dataclasses.replace(made, host=made.host or arq.host)
+
+        if not arq.server:
+            if is_old:
+                message = f'ARQ {arq.uuid} is {arq.state}, and no server has taken it.'
+                yield _plan(finding('unbound-arq', message), self._spares_arq(arq))
+        elif arq.server in snapshot.gone:
+            message = (
+                f'ARQ {arq.uuid} is {arq.state} for server {arq.server}, which Nova '
+                'does not have.'
+            )
+            yield _plan(finding('orphan-arq', message), self._spares_arq(arq))
+        elif server := self._settled(arq.server):
+            about = f'ARQ {arq.uuid} of {server}'
+            if arq.state != cyborg.BOUND:
+                if is_old or arq.state != cyborg.BINDING:
+                    yield finding('failed-arq', f'{about} is {arq.state}.')
+            elif pool is None:
+                if snapshot.has_placement:
+                    message = f'{about} is on provider {arq.provider}, which is gone.'
+                    yield finding('missing-provider', message)
+            elif pool.node != server.node:
+                message = f'{about} is bound here, but {self._whereabouts(server)}.'
+                yield finding('misplaced-arq', message)
+            elif pool.uuid and server.uuid not in pool.allocations:
+                message = f'{about} is bound on a card where it has no allocation.'
+                yield finding('missing-allocation', message)
+
+    def _check_handles(self) -> Iterator[Finding]:
+        by_handle = _snapshot.group(
+            self._snapshot.arqs or (), lambda arq: arq.handle.uuid if arq.handle else ''
+        )
+        for handle, arqs in by_handle.items():
+            if handle and len(arqs) > 1:
+                users = sorted(f'ARQ {a.uuid} of server {a.server}' for a in arqs)
+                message = f'One attach handle serves {" and ".join(users)}.'
+                pool = self._snapshot.pool_of(arqs[0])
+                yield self._finding('shared-handle', handle, pool, '', message)
+
+    # Placement
+
+    def _check_allocation(self, hold: Hold) -> Iterator[Finding]:
+        snapshot, pool = self._snapshot, hold.pool
+        consumer = snapshot.consumers.get(hold.consumer)
+        server = self._settled(hold.server)
+
+        def finding(code: str, message: str) -> Finding:
+            return self._finding(code, hold.consumer, pool, hold.server, message)
+
+        if move := snapshot.migrations.get(hold.consumer):
+            if consumer and (server or hold.server in snapshot.gone):
+                message = (
+                    f'The {move.kind} {move.uuid} of {server or hold.server} has '
+                    f'status {move.status}, but is still allocated {hold.allocated}.'
+                )
+                yield _plan(
+                    finding('migration-allocation', message),
+                    self._spares_move(hold, move) or self._spares_allocation(hold),
+                )
+        elif consumer and consumer.kind in _NOVAS_CONSUMERS:
+            message = (
+                f'Consumer {hold.consumer} is allocated {hold.allocated}, but Nova has '
+                'no such server or migration.'
+            )
+            yield _plan(
+                finding('orphan-allocation', message), self._spares_allocation(hold)
+            )
+        elif server and server.node != pool.node:
+            message = (
+                f'The {server} is allocated {hold.allocated} here, but '
+                f'{self._whereabouts(server)}.'
+            )
+            yield finding('misplaced-allocation', message)
+        elif (
+            server
+            and server.status != 'ERROR'
+            and pool.owner == 'cyborg'
+            and snapshot.arqs is not None
+            and len(hold.arqs) < hold.allocated
+        ):
+            message = (
+                f'The {server} is allocated {hold.allocated}, but has '
+                f'{len(hold.arqs) or "no"} ARQs on this card.'
+            )
+            yield finding('missing-arq', message)
+
+    def _check_flavors(self) -> Iterator[Finding]:
+        snapshot = self._snapshot
+        nodes = {pool.node for pool in snapshot.pools}
+        for uuid, server in snapshot.servers.items():
+            flavor = Flavor.parse(server.flavor.get('extra_specs') or {})
+            if (
+                (flavor.profile or 'VGPU' in flavor.resources)
+                and server.node in nodes
+                and server.status != 'ERROR'
+                and self._settled(uuid)
+                # With an ARQ, that is already reported.
+                and not any(
+                    hold.pool.node == server.node
+                    and (hold.consumer == uuid or hold.arqs)
+                    for hold in self._holds_of[uuid]
+                )
+            ):
+                message = f'The flavor of {server} has an accelerator, but it has none.'
+                made = self._finding('missing-allocation', uuid, None, uuid, message)
+                yield dataclasses.replace(made, host=snapshot.host_of(server.node))
+
+    # This host
+
+    def _check_devices(self, hold: Hold, local: Local) -> Iterator[Finding]:
+        snapshot = self._snapshot
+        guest = (local.guests or {}).get(hold.server)
+        server = self._settled(hold.server)
+        has_left = hold.server in snapshot.gone or (
+            server is not None and server.node != snapshot.here
+        )
+        owner = server or f'server {hold.server}'
+        where = self._whereabouts(server) if server else 'Nova has no such server'
+
+        def finding(code: str, item: str, message: str) -> Finding:
+            return self._finding(code, item, hold.pool, hold.server, message)
+
+        if vgpu := hold.foreign:
+            users = ', '.join(local.processes(vgpu.key))
+            message = f'vGPU {vgpu.key} ({vgpu.type_id}) is not in the ledger'
+            if users:
+                message += f', and is held open by {users}'
+            elif local.guests is not None:
+                message += ', and no guest has it'
+            made = finding('foreign-vgpu', vgpu.key, f'{message}.')
+            yield dataclasses.replace(made, leak=not users and local.guests is not None)
+        if guest and hold.attached and has_left:
+            message = f'Guest {guest.name} has {", ".join(hold.attached)}, but {where}.'
+            made = finding('stray-guest', hold.server, message)
+            yield dataclasses.replace(made, leak=bool(guest.server_name))
+
+        # With the cloud down, a running guest is all that we have to go by.
+        should_run = server.status == 'ACTIVE' if server else not snapshot.has_nova
+        running = guest.domain if guest and guest.domain.running else None
+        for claim in hold.claims:
+            device = claim.device
+            if claim.stuck:
+                message = f'The release of {device} from {owner} fails: {claim.stuck}'
+                yield finding('stuck-release', device.key, message)
+            elif has_left and not hold.attached:
+                message = f'The ledger gives {device} to {owner}, but {where}.'
+                yield finding('stale-claim', device.key, message)
+            elif running and should_run and not claim.surrendered:
+                lost = device.uuid and local.vgpus is not None
+                if not running.uses(device) or (
+                    lost and device.uuid not in (local.vgpus or ())
+                ):
+                    message = f'The guest of {owner} runs without {device}.'
+                    yield finding('missing-device', device.key, message)
+        if (
+            running
+            and should_run
+            and hold.consumer == hold.server
+            and not (hold.claims or running.mdevs or running.hostdevs or has_left)
+            and not any(
+                a.handle and a.handle.attach_type == 'TEST_PCI' for a in hold.arqs
+            )
+        ):
+            message = f'The guest of {owner} runs without the device it is allocated.'
+            yield finding('missing-device', hold.server, message)
+
+    def _check_cards(self) -> Iterator[Finding]:
+        snapshot = self._snapshot
+        # An operation on one card can close the others of its IOMMU group.
+        is_quiet = snapshot.has_nova and all(
+            self._settled(hold.server) or hold.server in snapshot.gone
+            for hold in self._holds
+            if hold.server and hold.pool.node == snapshot.here
+        )
+        for pool in snapshot.pools:
+            card = snapshot.local_card(pool)
+            if card is None:
+                continue
+            has, offered = (
+                card.pool.total - card.pool.reserved,
+                pool.total - pool.reserved,
+            )
+            # Nova leaves out the parents beyond an mdev type's max_instances.
+            if not pool.uuid and has and pool.owner == 'cyborg':
+                message = f'The host offers {has}, but Placement has no such provider.'
+                yield self._finding('missing-provider', pool.name, pool, '', message)
+            elif has != offered and is_quiet and pool.name not in self._disabled:
+                message = (
+                    f'Placement may allocate {offered}, but the card can give {has}. '
+                    f'{card.reason}'
+                ).strip()
+                yield self._finding('capacity-mismatch', pool.name, pool, '', message)
+
+    # What may be deleted. Each of these gives the reason against, or nothing.
+
+    def _spares_arq(self, arq: Arq) -> str:
+        snapshot = self._snapshot
+        if arq.state == cyborg.BINDING:
+            return 'Cyborg is still binding it, and a delete now would lose a handle.'
+        if reason := self._too_young(arq.changed):
+            return reason
+        if not arq.server:
+            return ''
+        pool = snapshot.pool_of(arq)
+        node = pool.node if pool else snapshot.node_called(arq.host)
+        return self._unverifiable(node, arq.server)
+
+    def _spares_allocation(self, hold: Hold) -> str:
+        snapshot = self._snapshot
+        if reason := self._too_young(snapshot.consumers[hold.consumer].changed):
+            return reason
+        # All of a consumer's allocations go at once.
+        for other in self._holds_of[hold.server]:
+            if other.consumer != hold.consumer:
+                continue
+            if reason := self._unverifiable(other.pool.node, hold.server):
+                return reason
+            for arq in other.arqs:
+                if hold.server not in snapshot.gone or self._spares_arq(arq):
+                    return f'ARQ {arq.uuid} still has the device, and must go first.'
+        return ''
+
+    def _spares_move(self, hold: Hold, move: Migration) -> str:
+        server = self._snapshot.servers.get(hold.server)
+        if server and (
+            move.status not in ('completed', 'confirmed')
+            or server.node == hold.pool.node
+        ):
+            return (
+                "It may be all that reserves the server's device. See where the guest "
+                'runs, then use "nova-manage placement audit".'
+            )
+        return ''
+
+    def _too_young(self, changed: float | None) -> str:
+        if changed is None:
+            return 'Its age is unknown.'
+        if self._snapshot.age(changed) < self._min_age:
+            return f'It is less than {self._min_age:g} s old. Run audit again later.'
+        return ''
+
+    def _unverifiable(self, node: str, server: str) -> str:
+        snapshot = self._snapshot
+        if failed := [each.source for each in snapshot.unchecked if each.failed]:
+            return f'Not everything could be checked: {", ".join(failed)}.'
+        state = snapshot.nodes[node].state if node in snapshot.nodes else 'unknown'
+        if state != 'up':
+            return (
+                f'Host {snapshot.host_of(node)} is {state} in Nova, so a guest may '
+                'still have the device. Bring the host back first.'
+            )
+        local = snapshot.local if node == snapshot.here else None
+        if local and server in (local.guests or ()):
+            return 'Its guest is still on this host.'
+        if local and any(claim.server == server for claim in local.claims or ()):
+            return 'nova-compute has not released its device yet.'
+        return ''
+
+    # Helpers
+
+    def _settled(self, uuid: str) -> Server | None:
+        """The server, if Nova has it and nothing is under way."""
+        snapshot = self._snapshot
+        server = snapshot.servers.get(uuid)
+        if not (snapshot.has_nova and server and server.is_settled):
+            return None
+        # Nova marks a migration as ended before it gives up the old side.
+        is_moving = any(
+            not move.has_ended or snapshot.age(move.changed) < self._min_age
+            for move in snapshot.migrations_of[uuid]
+        )
+        return None if is_moving else server
+
+    def _whereabouts(self, server: Server) -> str:
+        if not server.node:
+            return f'the server is {server.status}, on no host'
+        return f'the server is on {self._snapshot.host_of(server.node)}'
+
+    def _finding(
+        self, code: str, item: str, pool: Pool | None, server: str, message: str
+    ) -> Finding:
+        leak, next_step = CODES[code]
+        return Finding(
+            code=code,
+            item=item,
+            host=self._snapshot.host_of(pool.node) if pool else '',
+            card=pool.name if pool else '',
+            server=server,
+            message=message,
+            next_step=next_step,
+            leak=leak,
+        )
+
+
+def _plan(finding: Finding, spared: str) -> Finding:
+    if spared:
+        return dataclasses.replace(finding, spared=spared, next_step=spared)
+    return dataclasses.replace(finding, fixable=True)

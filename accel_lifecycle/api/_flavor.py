@@ -1,0 +1,121 @@
+"""The extra specs that make a flavor movable."""
+
+from collections.abc import Collection, Mapping, Sequence
+import dataclasses
+import itertools
+from typing import TYPE_CHECKING
+
+from accel_lifecycle import errors
+from accel_lifecycle.api import _lookup, _request
+from accel_lifecycle.api._clients import Clients, segment
+from accel_lifecycle.api._errors import BadName
+from accel_lifecycle.cloud.service import Refused
+from accel_lifecycle.model import traits
+from accel_lifecycle.model.flavor import CYBORG_PROFILE, MOVABLE_PROFILE
+from accel_lifecycle.model.grant import Group
+
+if TYPE_CHECKING:
+    from openstack.connection import Connection
+
+
+def movable_specs(connection: 'Connection', profile: str) -> dict[str, str]:
+    """The extra specs of a flavor whose servers have the profile and can be moved."""
+    return _specs(*_groups(Clients(connection, None), profile), taken=())
+
+
+def make_movable(connection: 'Connection', profile: str, flavor: str) -> dict[str, str]:
+    """Set :func:`movable_specs` on a flavor, and return all of its extra specs.
+
+    They replace the flavor's earlier profile, of either kind. Its other extra specs
+    stay, and so does the copy of the flavor that each existing server has.
+    """
+    clients = Clients(connection, None)
+    name, groups = _groups(clients, profile)
+    found = _lookup.flavor(clients, flavor)
+    if found is None:
+        raise BadName(
+            f'There is no flavor called {flavor!r}. Create it first, with "openstack '
+            'flavor create".'
+        )
+    old = found.get('extra_specs') or {}
+    kept = _without_profile(old, flavor)
+    taken = _request.groups_in(kept).keys() - {''}
+    new = _specs(name, groups, taken)
+    if 'group_policy' in kept:
+        new.pop('group_policy', None)
+
+    url = f'/flavors/{segment(found["id"])}/os-extra_specs'
+    clients.nova.request('POST', url, json={'extra_specs': new})
+    for key in old.keys() - kept.keys() - new.keys():
+        clients.nova.request('DELETE', f'{url}/{segment(key)}', allow=[404])
+    return kept | new
+
+
+def _groups(clients: Clients, profile: str) -> tuple[str, Sequence[Group]]:
+    found = _lookup.profile(clients, profile)
+    if found is None:
+        raise BadName(
+            f'Cyborg has no device profile {profile!r}. "openstack accelerator device '
+            'profile list" shows those that it has.'
+        )
+    name, groups = found
+    if any('VGPU' in group.resources for group in groups) and _nova_has_vgpus(clients):
+        # Or the scheduler could pick one of Nova's cards. A profile cannot say this.
+        groups = [
+            dataclasses.replace(group, required=group.required | {'OWNER_CYBORG'})
+            if 'VGPU' in group.resources
+            else group
+            for group in groups
+        ]
+    return name, groups
+
+
+def _nova_has_vgpus(clients: Clients) -> bool:
+    try:
+        with clients.placement.parsing():
+            listed = clients.placement.get('/resource_providers', 'resource_providers')
+            return any('_pci_' in each['name'] for each in listed)
+    except Refused as error:
+        if error.status != 403:
+            raise
+        # We may not look, and the trait does no harm.
+        return True
+
+
+def _specs(
+    profile: str, groups: Sequence[Group], taken: Collection[str]
+) -> dict[str, str]:
+    specs = {MOVABLE_PROFILE: profile}
+    numbers = (n for n in itertools.count(1) if str(n) not in taken)
+    for group, number in zip(groups, numbers, strict=False):
+        for name, amount in group.resources.items():
+            specs[f'resources{number}:{name}'] = str(amount)
+        for trait in sorted(group.required):
+            specs[f'trait{number}:{trait}'] = 'required'
+        for trait in sorted(group.forbidden):
+            specs[f'trait{number}:{trait}'] = 'forbidden'
+    specs[f'trait:{traits.HOST}'] = 'required'
+    if len(groups) + len(taken) > 1:
+        specs['group_policy'] = 'none'
+    return specs
+
+
+def _without_profile(specs: Mapping[str, str], flavor: str) -> dict[str, str]:
+    """Drop the profile and its groups. Refuse other accelerators of unclear owner."""
+    dropped = set()
+    for suffix, group in _request.groups_in(specs).items():
+        if not _request.is_for_accelerators(group) or _request.is_novas(group):
+            continue
+        if suffix and MOVABLE_PROFILE in specs:
+            dropped.add(suffix)
+        elif clash := group.resources.keys() & {'VGPU', 'PGPU', 'FPGA'}:
+            raise errors.ConfigError(
+                f'Flavor {flavor!r} already has resources{suffix}:{min(clash)}, which '
+                'would be allocated as well. Unset that first.'
+            )
+    return {
+        key: value
+        for key, value in specs.items()
+        if key not in (CYBORG_PROFILE, MOVABLE_PROFILE)
+        and not ((match := _request.SPEC.fullmatch(key)) and match[2] in dropped)
+    }

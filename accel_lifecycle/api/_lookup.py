@@ -1,0 +1,52 @@
+"""Flavors, profiles and servers, by name or by id."""
+
+from collections.abc import Mapping
+import re
+from typing import Any
+
+from accel_lifecycle.api._clients import Clients, segment
+from accel_lifecycle.api._errors import BadName
+from accel_lifecycle.api._records import Server
+from accel_lifecycle.host.mdev import is_uuid
+from accel_lifecycle.model.grant import Group
+
+
+def flavor(clients: Clients, name: str) -> Mapping[str, Any] | None:
+    with clients.nova.parsing():
+        listed = clients.nova.listing(
+            '/flavors/detail', 'flavors', {'is_public': 'none'}
+        )
+        found = [f for field in ('id', 'name') for f in listed if f[field] == name]
+    return found[0] if found else None
+
+
+def profile(clients: Clients, name: str) -> tuple[str, list[Group]] | None:
+    """Its name and its groups."""
+    if not clients.has_cyborg:
+        return None
+    with clients.cyborg.parsing():
+        for each in clients.cyborg.listing('/device_profiles', 'device_profiles'):
+            if name in (each['name'], each['uuid']):
+                return each['name'], [Group.parse(group) for group in each['groups']]
+    return None
+
+
+def server(clients: Clients, name: str) -> Server | None:
+    nova = clients.nova
+    with nova.parsing():
+        if is_uuid(name.lower()):
+            body = nova.find(f'/servers/{segment(name.lower())}')
+            if body:
+                return Server.parse(body['server'])
+        # The filter is a regular expression, in the dialect of Nova's database.
+        query = {'name': f'^{re.sub("[^A-Za-z0-9-]+", ".+", name)}$'}
+        if clients.roles is None or 'admin' in clients.roles:
+            query['all_tenants'] = '1'
+        listed = nova.listing('/servers/detail', 'servers', query)
+        found = [each for each in map(Server.parse, listed) if each.name == name]
+    if len(found) > 1:
+        raise BadName(
+            f'{len(found)} servers are called {name!r}. Give the UUID of one, such as '
+            f'{", ".join(each.uuid for each in found[:5])}.'
+        )
+    return found[0] if found else None

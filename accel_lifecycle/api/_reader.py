@@ -1,0 +1,372 @@
+"""Takes snapshots, with a number of calls that does not grow with the servers.
+
+Nova is read last. It records a server or a migration before anything is held for
+it, so whatever the other sources showed is either in Nova by then, or given up.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+import contextlib
+import dataclasses
+import email.utils
+import time
+from typing import Any
+
+from accel_lifecycle import errors
+from accel_lifecycle.api import _local
+from accel_lifecycle.api._clients import Client, Clients
+from accel_lifecycle.api._records import Arq, Consumer, Migration, Node, Pool, Server
+from accel_lifecycle.api._results import Unchecked
+from accel_lifecycle.api._snapshot import Snapshot
+from accel_lifecycle.model.grant import Provider
+
+ARQS = '/accelerator_requests'
+CLOUD = 'Nova, Cyborg and Placement'
+
+# Up to this many hosts are asked about one by one. For more, we list everything.
+_FEW = 10
+
+
+class Reader:
+    """For one query: the hosts and their providers are listed only once.
+
+    :param site: the host that we run on, if it is a compute host.
+    """
+
+    def __init__(self, clients: Clients | None, site: _local.Site | None) -> None:
+        self._site = site
+        self._unchecked: list[Unchecked] = []
+        #: None if there is no cloud, or we cannot log in.
+        self.clients = clients
+        self.nodes: dict[str, Node] = {}
+        #: None if Placement did not list them.
+        self.pools: list[Pool] | None = None
+        self._has_nodes = False
+        self._nodes_are_fresh = True
+        # How far our clock is ahead of the cloud's, which would make things look old.
+        self._ahead = 0.0
+
+        if clients is None:
+            reason = (
+                'No cloud is named. Give --os-cloud, or set OS_CLOUD or the other '
+                'OS_ variables.'
+            )
+            self._unchecked.append(Unchecked(source=CLOUD, reason=reason))
+        elif self._log_in(clients):
+            with attempt(self._unchecked, clients.placement):
+                self._list_providers(clients.placement)
+            with attempt(self._unchecked, clients.nova):
+                self.nodes |= _list_nodes(clients.nova)
+                self._has_nodes = True
+        self.here = self._find_here(site.settings.host) if site else ''
+
+    def look(
+        self,
+        nodes: Collection[str] | None = None,
+        *,
+        inventories: bool = False,
+        arqs: Collection[str] | None = None,
+    ) -> Snapshot:
+        """Read all nodes, or only those named.
+
+        :param inventories: read those of every provider, not only this host's.
+        :param arqs: fetch just these, which is far quicker than Cyborg's listing.
+        """
+        snapshot = Snapshot(
+            now=time.time() - self._ahead,
+            nodes=dict(self.nodes),
+            unchecked=list(self._unchecked),
+        )
+        if self._site and (nodes is None or self.here in nodes):
+            snapshot.here = self.here
+            snapshot.local = _local.read(self._site)
+            snapshot.unchecked += snapshot.local.unchecked
+        if clients := self.clients:
+            if self.pools is not None:
+                with attempt(snapshot.unchecked, clients.placement):
+                    pools = [p for p in self.pools if nodes is None or p.node in nodes]
+                    _read_pools(clients, snapshot, pools, inventories)
+            with attempt(snapshot.unchecked, clients.cyborg):
+                snapshot.arqs = self._in_scope(
+                    self._read_arqs(clients, arqs), snapshot, nodes
+                )
+            if self._has_nodes:
+                with attempt(snapshot.unchecked, clients.nova):
+                    self._read_nova(clients, snapshot, nodes)
+            with attempt(snapshot.unchecked, clients.placement):
+                _read_consumers(clients, snapshot)
+        _add_unlisted_pools(snapshot)
+        self._nodes_are_fresh = False
+        return snapshot
+
+    def _log_in(self, clients: Clients) -> bool:
+        try:
+            _ = clients.roles
+        except errors.CloudError as error:
+            self._unchecked.append(Unchecked(source=CLOUD, reason=str(error)))
+            self.clients = None
+        return self.clients is not None
+
+    def _list_providers(self, placement: Client) -> None:
+        reply = placement.request('GET', '/resource_providers')
+        if (clock := _header_time(reply.headers, 'Date')) is not None:
+            self._ahead = max(0, time.time() - clock)
+        providers = [
+            Provider(each['uuid'], each['name'], each['root_provider_uuid'])
+            for each in reply.body['resource_providers']
+        ]
+        roots = {p.uuid: p.name for p in providers if p.uuid == p.root}
+        self.nodes = {n: Node(node=n, uuid=u, host=n) for u, n in roots.items()}
+        found = (Pool.of(p, roots[p.root]) for p in providers if p.uuid != p.root)
+        self.pools = sorted(filter(None, found), key=lambda p: (p.node, p.address))
+
+    def _find_here(self, host: str) -> str:
+        exact = [node for node in self.nodes.values() if node.host == host]
+        found = exact or [n for n in self.nodes.values() if n.is_called(host)]
+        if found:
+            return found[0].node
+        self.nodes[host] = Node(node=host, host=host)
+        return host
+
+    def _read_arqs(self, clients: Clients, uuids: Collection[str] | None) -> list[Arq]:
+        cyborgs = [pool for pool in self.pools or () if pool.owner == 'cyborg']
+        if self.pools is not None and not cyborgs and not clients.has_cyborg:
+            return []
+        if clients.roles is not None and 'admin' not in clients.roles:
+            raise errors.CloudError(
+                'Cyborg lists all ARQs only for the admin role, which these '
+                'credentials lack. Use credentials that have it.'
+            )
+        if uuids is not None:
+            found = (clients.cyborg.find(f'{ARQS}/{uuid}') for uuid in uuids)
+            return [Arq.parse(each) for each in found if each]
+        listed = clients.cyborg.listing(ARQS, 'arqs')
+        if clients.roles is None and not (listed and self._has_nodes):
+            raise errors.CloudError(
+                'Cyborg lists all ARQs only for the admin role, and this way of '
+                'logging in does not show the roles. Log in through Keystone.'
+            )
+        return [Arq.parse(each) for each in listed]
+
+    def _in_scope(
+        self, arqs: list[Arq], snapshot: Snapshot, nodes: Collection[str] | None
+    ) -> list[Arq]:
+        """An ARQ that is on no host is in every scope."""
+        if nodes is None:
+            return arqs
+        node_of = {pool.uuid: pool.node for pool in self.pools or ()}
+        return [
+            arq
+            for arq in arqs
+            if not arq.host
+            or (node_of.get(arq.provider) or snapshot.node_called(arq.host)) in nodes
+        ]
+
+    def _read_nova(
+        self, clients: Clients, snapshot: Snapshot, nodes: Collection[str] | None
+    ) -> None:
+        nova = clients.nova
+        if not self._nodes_are_fresh:
+            snapshot.nodes = self._nodes_now(nova, nodes)
+        listed = _by_host(
+            snapshot,
+            nodes,
+            lambda host: nova.listing(
+                '/servers/detail', 'servers', {'all_tenants': '1', **host}
+            ),
+        )
+        servers = snapshot.servers = {s.uuid: s for s in map(Server.parse, listed)}
+
+        held = list(_held(snapshot))
+        moving = {
+            node
+            for uuid, node in held
+            if uuid not in servers
+            or servers[uuid].node != node
+            or not servers[uuid].is_settled
+        }
+        listed = _by_host(snapshot, moving, lambda host: _list_migrations(nova, host))
+        moves = snapshot.migrations = {m.uuid: m for m in map(Migration.parse, listed)}
+
+        # A listing leaves out the servers of a cell that is down, so absence from
+        # it proves nothing.
+        named = {moves[uuid].server if uuid in moves else uuid for uuid, _ in held}
+        missing = sorted(named - servers.keys())
+        found = clients.each(
+            "Nova's other servers", lambda uuid: nova.find(f'/servers/{uuid}'), missing
+        )
+        for uuid, body in zip(missing, found, strict=True):
+            if body:
+                servers[uuid] = Server.parse(body['server'])
+            # To anyone but an admin, another project's server is not found either.
+            elif clients.roles is None or 'admin' in clients.roles:
+                snapshot.gone.add(uuid)
+        snapshot.has_nova = True
+        if unknown := sum(
+            uuid not in snapshot.gone
+            and (uuid not in servers or servers[uuid].status == 'UNKNOWN')
+            for uuid in named
+        ):
+            reason = (
+                f'It shows nothing about {unknown} of the holders. Check that every '
+                'cell is up, and that the credentials have the admin role.'
+            )
+            snapshot.unchecked.append(Unchecked(source='Nova', reason=reason))
+
+    def _nodes_now(
+        self, nova: Client, nodes: Collection[str] | None
+    ) -> dict[str, Node]:
+        now = {
+            name: dataclasses.replace(node, state='unknown')
+            for name, node in self.nodes.items()
+        }
+        if nodes is None or len(nodes) > _FEW:
+            return now | _list_nodes(nova)
+        for name in nodes:
+            uuid = now[name].uuid if name in now else ''
+            if uuid and (body := nova.find(f'/os-hypervisors/{uuid}')):
+                now[name] = Node.parse(body['hypervisor'])
+        return now
+
+
+@contextlib.contextmanager
+def attempt(
+    unchecked: list[Unchecked], client: Client, source: str = '', failed: bool = True
+) -> Iterator[None]:
+    """If a service fails, note that and skip the rest of the block."""
+    try:
+        with client.parsing():
+            yield
+    except errors.CloudError as error:
+        unchecked.append(
+            Unchecked(source=source or client.name, reason=str(error), failed=failed)
+        )
+
+
+def _list_nodes(nova: Client) -> dict[str, Node]:
+    listed = nova.listing('/os-hypervisors/detail', 'hypervisors')
+    return {node.node: node for node in map(Node.parse, listed)}
+
+
+def _list_migrations(nova: Client, host: Mapping[str, str]) -> list[Any]:
+    """Nova omits the link after a page with a hidden record, so ask until empty."""
+    found: list[Any] = []
+    query = host
+    while page := nova.listing('/os-migrations', 'migrations', query):
+        if found and page[-1]['uuid'] == found[-1]['uuid']:
+            break
+        found += page
+        query = {**host, 'marker': page[-1]['uuid']}
+    return found
+
+
+def _by_host(
+    snapshot: Snapshot,
+    nodes: Collection[str] | None,
+    fetch: Callable[[Mapping[str, str]], list[Any]],
+) -> list[Any]:
+    if nodes is None or len(nodes) > _FEW:
+        return fetch({})
+    hosts = sorted({snapshot.host_of(node) for node in nodes if node})
+    return [each for host in hosts for each in fetch({'host': host})]
+
+
+def _held(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
+    """The UUID and the node of everything that holds something."""
+    for pool in snapshot.pools:
+        for consumer in pool.allocations:
+            yield consumer, pool.node
+    for arq in snapshot.arqs or ():
+        if arq.server:
+            card = snapshot.pool_by_uuid.get(arq.provider)
+            yield arq.server, card.node if card else snapshot.node_called(arq.host)
+    if local := snapshot.local:
+        for claim in local.claims or ():
+            yield claim.server, snapshot.here
+        for uuid, guest in (local.guests or {}).items():
+            if guest.domain.mdevs or guest.domain.hostdevs:
+                yield uuid, snapshot.here
+
+
+def _read_pools(
+    clients: Clients, snapshot: Snapshot, pools: Sequence[Pool], inventories: bool
+) -> None:
+    """Placement has no call for the allocations of more than one provider."""
+
+    def read(pool: Pool) -> Pool | None:
+        url = f'/resource_providers/{pool.uuid}'
+        if (body := clients.placement.find(f'{url}/allocations')) is None:
+            return None
+        allocations = {
+            consumer: sum(each['resources'].values())
+            for consumer, each in body['allocations'].items()
+        }
+        pool = dataclasses.replace(pool, allocations=allocations)
+        if not inventories and pool.node != snapshot.here:
+            return pool
+        if (body := clients.placement.find(f'{url}/inventories')) is None:
+            return None
+        stock = body['inventories']
+        return dataclasses.replace(
+            pool,
+            resource_class=', '.join(sorted(stock)),
+            total=sum(each['total'] for each in stock.values()),
+            reserved=sum(each['reserved'] for each in stock.values()),
+        )
+
+    snapshot.pools = list(filter(None, clients.each("Placement's cards", read, pools)))
+    snapshot.has_placement = True
+
+
+def _read_consumers(clients: Clients, snapshot: Snapshot) -> None:
+    def read(uuid: str) -> Consumer | None:
+        reply = clients.placement.request('GET', f'/allocations/{uuid}')
+        if not reply.body['allocations']:
+            return None
+        return Consumer(
+            project=reply.body['project_id'],
+            user=reply.body['user_id'],
+            generation=reply.body['consumer_generation'],
+            kind=reply.body.get('consumer_type') or 'unknown',
+            changed=_header_time(reply.headers, 'Last-Modified'),
+        )
+
+    ended = {m.uuid for m in snapshot.migrations.values() if m.has_ended}
+    allocated = {uuid for pool in snapshot.pools for uuid in pool.allocations}
+    uuids = sorted(allocated & (snapshot.gone | ended))
+    found = clients.each("Placement's consumers", read, uuids)
+    snapshot.consumers = {u: c for u, c in zip(uuids, found, strict=True) if c}
+
+
+def _add_unlisted_pools(snapshot: Snapshot) -> None:
+    """The cards that only the host knows, or without Placement, only an ARQ."""
+    extra = []
+    if local := snapshot.local:
+        extra += [dataclasses.replace(c.pool, node=snapshot.here) for c in local.cards]
+        extra += [
+            _bare_pool(snapshot, snapshot.here, claim.device.card)
+            for claim in local.claims or ()
+        ]
+    if not snapshot.has_placement:
+        extra += [
+            _bare_pool(snapshot, snapshot.node_called(arq.host), arq.address)
+            for arq in snapshot.arqs or ()
+            if arq.address
+        ]
+    pools = {(pool.node, pool.address) for pool in snapshot.pools}
+    for pool in extra:
+        if (pool.node, pool.address) not in pools:
+            pools.add((pool.node, pool.address))
+            snapshot.pools.append(pool)
+    snapshot.pools.sort(key=lambda pool: (pool.node, pool.address))
+
+
+def _bare_pool(snapshot: Snapshot, node: str, address: str) -> Pool:
+    name = f'{snapshot.host_of(node)}_{address}'
+    return Pool(name=name, node=node, address=address, owner='cyborg')
+
+
+def _header_time(headers: Mapping[str, str], name: str) -> float | None:
+    try:
+        return email.utils.parsedate_to_datetime(headers[name]).timestamp()
+    except (KeyError, ValueError):
+        return None

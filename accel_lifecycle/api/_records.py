@@ -1,0 +1,197 @@
+"""What Nova, Cyborg and Placement say, parsed once."""
+
+from collections.abc import Mapping
+import dataclasses
+import datetime
+import re
+from typing import Any, Literal
+
+from accel_lifecycle.cloud import cyborg
+from accel_lifecycle.model.grant import Provider
+from accel_lifecycle.model.offer import Handle, split_provider_name
+
+_NOVA_PARENT = re.compile(r'pci_([0-9a-f]{4,8})_([0-9a-f]{2})_([0-9a-f]{2})_([0-7])')
+# An evacuation that is "done" keeps its source's allocation until that host returns.
+_ENDED = ('cancelled', 'completed', 'confirmed', 'error', 'failed', 'reverted')
+_UNSETTLED = ('BUILD', 'DELETED', 'UNKNOWN', 'VERIFY_RESIZE')
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Node:
+    """A host. Only Nova knows its state, and whether its node has another name."""
+
+    #: The name and UUID of its root provider.
+    node: str
+    uuid: str = ''
+    host: str
+    state: Literal['up', 'down', 'unknown'] = 'unknown'
+    disabled: bool = False
+
+    @classmethod
+    def parse(cls, data: Mapping[str, Any]) -> 'Node':
+        return cls(
+            node=data['hypervisor_hostname'],
+            uuid=data['id'],
+            host=data['service']['host'],
+            state='up' if data['state'] == 'up' else 'down',
+            disabled=data['status'] == 'disabled',
+        )
+
+    def is_called(self, name: str) -> bool:
+        return name in (self.host, self.node, self.node.partition('.')[0])
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Pool:
+    """A provider of accelerators. One that Placement did not list has no UUID."""
+
+    uuid: str = ''
+    name: str
+    node: str
+    #: A PCI address, or the name of a device that has none.
+    address: str
+    owner: Literal['nova', 'cyborg']
+    resource_class: str = ''
+    total: int = 0
+    reserved: int = 0
+    #: The amount that each consumer has.
+    allocations: Mapping[str, int] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, provider: Provider, node: str) -> 'Pool | None':
+        """None for a provider of something else, such as bandwidth."""
+        tail = provider.name.removeprefix(f'{node}_')
+        owner: Literal['nova', 'cyborg'] = 'nova'
+        if provider.is_cyborgs:
+            owner = 'cyborg'
+            address = str(split_provider_name(provider.name)[1] or tail)
+        elif match := _NOVA_PARENT.fullmatch(tail):
+            address = '{}:{}:{}.{}'.format(*match.groups())
+        elif tail != provider.name and ':' not in tail:
+            address = tail
+        else:
+            return None
+        return cls(
+            uuid=provider.uuid,
+            name=provider.name,
+            node=node,
+            address=address,
+            owner=owner,
+        )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Server:
+    uuid: str
+    name: str
+    project: str
+    status: str
+    task: str
+    node: str
+    #: As Nova embeds it, with ``extra_specs``.
+    flavor: Mapping[str, Any]
+    fault: str
+
+    @classmethod
+    def parse(cls, data: Mapping[str, Any]) -> 'Server':
+        """A server in a cell that is down has little more than its status, UNKNOWN."""
+        return cls(
+            uuid=data['id'],
+            name=data.get('name') or '',
+            project=data.get('tenant_id') or '',
+            status=data['status'] if 'OS-EXT-SRV-ATTR:host' in data else 'UNKNOWN',
+            task=data.get('OS-EXT-STS:task_state') or '',
+            node=data.get('OS-EXT-SRV-ATTR:hypervisor_hostname') or '',
+            flavor=data.get('flavor') or {},
+            fault=(data.get('fault') or {}).get('message') or '',
+        )
+
+    @property
+    def is_settled(self) -> bool:
+        return not self.task and self.status not in _UNSETTLED
+
+    def __str__(self) -> str:
+        return f'server {self.name!r} ({self.uuid})'
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Migration:
+    uuid: str
+    server: str
+    kind: str
+    status: str
+    source: str
+    changed: float | None
+
+    @classmethod
+    def parse(cls, data: Mapping[str, Any]) -> 'Migration':
+        return cls(
+            uuid=data['uuid'],
+            server=data['instance_uuid'],
+            kind=data.get('migration_type') or 'migration',
+            status=data['status'],
+            source=data.get('source_node') or '',
+            changed=_last_change(data),
+        )
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status in _ENDED
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Arq:
+    uuid: str
+    state: str
+    server: str
+    host: str
+    provider: str
+    handle: Handle | None
+    changed: float | None
+
+    @classmethod
+    def parse(cls, data: Mapping[str, Any]) -> 'Arq':
+        record = cyborg.ArqRecord.parse(data)
+        return cls(
+            uuid=record.arq.uuid,
+            state=record.state,
+            server=record.server,
+            host=data.get('hostname') or '',
+            provider=record.arq.provider,
+            handle=record.arq.handle,
+            changed=_last_change(data),
+        )
+
+    @property
+    def address(self) -> str:
+        """Where its handle is: a card or a function."""
+        if self.handle is None:
+            return ''
+        return self.handle.info.get('card') or str(self.handle.address or '')
+
+    @property
+    def device(self) -> str:
+        """The mdev or function, if the handle names it. A slot does not."""
+        if self.handle is None or 'card' in self.handle.info:
+            return ''
+        return self.handle.uuid if self.handle.attach_type == 'MDEV' else self.address
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Consumer:
+    """All that one consumer has in Placement."""
+
+    project: str
+    user: str
+    generation: int
+    #: Nova leaves this unknown. Another service may not.
+    kind: str
+    changed: float | None
+
+
+def _last_change(data: Mapping[str, Any]) -> float | None:
+    text = data.get('updated_at') or data.get('created_at')
+    if not text:
+        return None
+    moment = datetime.datetime.fromisoformat(text)
+    return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()

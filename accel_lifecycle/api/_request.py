@@ -1,0 +1,143 @@
+"""What a flavor, a profile or a server asks of the scheduler."""
+
+import collections
+from collections.abc import Iterable, Mapping, Sequence
+import dataclasses
+import re
+from typing import Any, Literal
+
+from accel_lifecycle import errors
+from accel_lifecycle.api import _lookup
+from accel_lifecycle.api._clients import Clients
+from accel_lifecycle.api._errors import BadName
+from accel_lifecycle.api._records import Server
+from accel_lifecycle.model.flavor import Flavor, is_accelerator_class
+from accel_lifecycle.model.grant import Group
+
+Kind = Literal['flavor', 'profile', 'server']
+
+#: An extra spec of a request group: its kind, the group's suffix, and a name.
+SPEC = re.compile(r'(resources|trait)([a-zA-Z0-9_-]*):(.+)')
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Request:
+    subject: str
+    #: Each needs one card.
+    groups: Sequence[Group] = ()
+    profile: str = ''
+    isolate: bool = False
+    #: The unnumbered traits, which the host or a card may have.
+    host: Group = dataclasses.field(default_factory=lambda: Group({}))
+    server: Server | None = None
+    #: The code and message of each thing that is wrong with the flavor itself.
+    faults: Sequence[tuple[str, str]] = ()
+
+
+def resolve(clients: Clients, name: str, kind: Kind | None) -> Request:
+    """Flavors come first and servers last, since any tenant can name a server."""
+    if kind in (None, 'flavor') and (flavor := _lookup.flavor(clients, name)):
+        return _of_flavor(clients, f'flavor {flavor["name"]!r}', flavor)
+    outage = None
+    try:
+        if kind in (None, 'profile') and (found := _lookup.profile(clients, name)):
+            profile, groups = found
+            return Request(
+                subject=f'profile {profile!r}', groups=groups, profile=profile
+            )
+    except errors.CloudError as error:
+        outage = error
+    if kind in (None, 'server') and (server := _lookup.server(clients, name)):
+        request = _of_flavor(clients, str(server), server.flavor)
+        return dataclasses.replace(request, server=server)
+    raise outage or BadName(
+        f'There is no {kind or "flavor, device profile or server"} called {name!r}. '
+        'Check the name, and that the credentials have the admin role.'
+    )
+
+
+def groups_in(extra_specs: Mapping[str, str]) -> dict[str, Group]:
+    """A flavor's request groups by suffix. Amounts that Nova ignores are left out."""
+    fields: dict[str, dict[str, str]] = collections.defaultdict(dict)
+    for key, value in extra_specs.items():
+        if match := SPEC.fullmatch(key):
+            kind, suffix, name = match.groups()
+            if kind == 'trait' or (value.strip().isdecimal() and int(value)):
+                fields[suffix][f'{kind}:{name}'] = value
+    return {suffix: Group.parse(each) for suffix, each in sorted(fields.items())}
+
+
+def is_for_accelerators(group: Group) -> bool:
+    return any(map(is_accelerator_class, group.resources))
+
+
+def _of_flavor(clients: Clients, subject: str, data: Mapping[str, Any]) -> Request:
+    specs = data.get('extra_specs') or {}
+    flavor = Flavor.parse(specs)
+    numbered = groups_in(specs)
+    plain = numbered.pop('', Group({}))
+    groups = [group for group in numbered.values() if is_for_accelerators(group)]
+    groups += [
+        Group({name: amount})
+        for name, amount in plain.resources.items()
+        if is_accelerator_class(name)
+    ]
+
+    faults = []
+    if flavor.cyborg_profile and flavor.movable_profile:
+        message = 'It has both accel:device_profile and accel_lifecycle:device_profile.'
+        faults.append(('bad-flavor', message))
+    elif flavor.profile:
+        found = _lookup.profile(clients, flavor.profile)
+        if found is None:
+            message = f'Cyborg has no device profile {flavor.profile!r}.'
+            faults.append(('no-such-profile', message))
+        elif flavor.cyborg_profile:
+            groups += found[1]
+        elif not _agree(found[1], groups, plain):
+            message = (
+                f'Its resources and traits differ from profile {flavor.profile!r}, '
+                f'which asks for {"; ".join(map(str, found[1]))}.'
+            )
+            faults.append(('bad-flavor', message))
+
+    is_pinned = specs.get('hw:cpu_policy') in ('dedicated', 'mixed') or any(
+        key.endswith((':PCPU', ':VCPU')) for key in specs
+    )
+    sizes = {
+        'VCPU': 0 if is_pinned else data.get('vcpus'),
+        'MEMORY_MB': data.get('ram'),
+    }
+    return Request(
+        subject=subject,
+        groups=groups,
+        profile=flavor.profile,
+        isolate=specs.get('group_policy') == 'isolate',
+        host=Group(
+            {n: a for n, a in sizes.items() if a}, plain.required, plain.forbidden
+        ),
+        faults=faults,
+    )
+
+
+def is_novas(group: Group) -> bool:
+    return 'OWNER_NOVA' in group.required
+
+
+def _totals(groups: Iterable[Group]) -> collections.Counter[str]:
+    return sum(
+        (collections.Counter(g.resources) for g in groups), collections.Counter()
+    )
+
+
+def _agree(profile: Sequence[Group], groups: Sequence[Group], plain: Group) -> bool:
+    """Whether a movable flavor's groups get what its profile needs, and no more."""
+    ours = [group for group in groups if not is_novas(group)]
+    return _totals(profile) == _totals(ours) and all(
+        any(
+            wanted.resources.keys() <= group.resources.keys()
+            and wanted.required <= group.required | plain.required
+            for group in ours
+        )
+        for wanted in profile
+    )

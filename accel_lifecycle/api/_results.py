@@ -1,0 +1,136 @@
+"""The answers. Later releases may add fields and codes, but never change these."""
+
+import dataclasses
+from typing import Literal
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Unchecked:
+    """Something that an answer does not cover."""
+
+    source: str
+    reason: str
+    #: False for what is simply out of reach from here, such as another host's sysfs.
+    failed: bool = True
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Holder:
+    """A server, or something else, that takes room on one card."""
+
+    host: str
+    #: The name of the card's provider.
+    card: str
+    address: str
+    amount: int
+    #: The UUID. It is empty for a foreign vGPU, and for an ARQ of no server.
+    server: str
+    #: A tenant chose this. Escape it before you show it.
+    server_name: str
+    project: str
+    #: Nova's status, or else GONE, FOREIGN or UNKNOWN.
+    state: str
+    #: Why the holder deserves a look. Empty for a running server.
+    note: str
+    arqs: tuple[str, ...]
+    migration: str
+    #: The UUIDs of its mdevs, or its PCI addresses.
+    devices: tuple[str, ...]
+    processes: tuple[str, ...]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Card:
+    """One provider of accelerators."""
+
+    name: str
+    address: str
+    owner: Literal['nova', 'cyborg']
+    resource_class: str
+    vgpu_type: str
+    total: int
+    used: int
+    held_back: int
+    free: int
+    #: Why something is held back, or why the card cannot be offered.
+    reason: str
+    holders: tuple[Holder, ...]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Host:
+    name: str
+    state: Literal['up', 'down', 'disabled', 'unknown']
+    cards: tuple[Card, ...]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Status:
+    hosts: tuple[Host, ...]
+    unchecked: tuple[Unchecked, ...]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Holders:
+    holders: tuple[Holder, ...]
+    unchecked: tuple[Unchecked, ...]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Finding:
+    """One disagreement between the sources."""
+
+    code: str
+    #: The ARQ, consumer, device or card that it is about.
+    item: str
+    host: str
+    card: str
+    server: str
+    message: str
+    next_step: str
+    #: Whether something is held that no server needs.
+    leak: bool
+    #: Whether :meth:`Inspector.fix` would delete the item.
+    fixable: bool = False
+    #: Why an item of a kind that can be deleted is left alone.
+    spared: str = ''
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Audit:
+    findings: tuple[Finding, ...]
+    unchecked: tuple[Unchecked, ...]
+
+    @property
+    def complete(self) -> bool:
+        """Without this, no findings does not mean that all is well."""
+        return not any(each.failed for each in self.unchecked)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Repair:
+    """What became of one fixable finding."""
+
+    finding: Finding
+    outcome: Literal['deleted', 'resolved', 'spared', 'failed']
+    detail: str = ''
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Reason:
+    code: str
+    message: str
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Explanation:
+    #: What was asked about, and what it needs, in words.
+    subject: str
+    needs: tuple[str, ...]
+    reasons: tuple[Reason, ...]
+    #: Who has the cards that could serve it, and what is amiss on those.
+    holders: tuple[Holder, ...]
+    findings: tuple[Finding, ...]
+    verdict: Literal['leak', 'no leak', 'unknown']
+    next_step: str
+    unchecked: tuple[Unchecked, ...]

@@ -1,0 +1,181 @@
+"""Which cards could serve a request, and what stands in the way of each."""
+
+import collections
+from collections.abc import Iterator, Sequence
+
+from accel_lifecycle.api import _snapshot, _status
+from accel_lifecycle.api._clients import Clients
+from accel_lifecycle.api._matcher import Matcher
+from accel_lifecycle.api._records import Pool
+from accel_lifecycle.api._request import Request
+from accel_lifecycle.api._snapshot import Snapshot
+from accel_lifecycle.model.grant import Group
+
+_SHOWN = 5
+
+
+class Search:
+    """Follows the scheduler from all cards down to those with room."""
+
+    def __init__(self, clients: Clients, snapshot: Snapshot, request: Request) -> None:
+        self._clients = clients
+        self._snapshot = snapshot
+        self._request = request
+        self._listed = [pool for pool in snapshot.pools if pool.uuid]
+        self._matcher = Matcher(clients.placement, request, self._listed)
+        #: For each group, the cards that could serve it if they were free.
+        self._fitting = [
+            [
+                pool
+                for pool in self._matching(group)
+                if self._matcher.can_serve(pool, group)
+            ]
+            for group in request.groups
+        ]
+        self.pools = list(
+            {p.name: p for pools in self._fitting for p in pools}.values()
+        )
+
+    def reasons(self) -> Iterator[tuple[str, str]]:
+        if not self._request.groups:
+            yield 'no-accelerator', 'It asks for no accelerator.'
+            return
+        for group, fitting in zip(self._request.groups, self._fitting, strict=True):
+            yield from self._mismatches(group, fitting)
+        if all(self._fitting):
+            yield from self._room()
+
+    def _of_class(self, group: Group) -> list[Pool]:
+        return [
+            pool
+            for pool in self._listed
+            if group.resources.keys() <= {*pool.resource_class.split(', ')}
+        ]
+
+    def _matching(self, group: Group) -> list[Pool]:
+        return [p for p in self._of_class(group) if self._matcher.has_traits(p, group)]
+
+    def _mismatches(
+        self, group: Group, fitting: Sequence[Pool]
+    ) -> Iterator[tuple[str, str]]:
+        classes = ', '.join(group.resources)
+        of_class, matching = self._of_class(group), self._matching(group)
+        if not of_class:
+            yield 'no-such-class', f'No card offers {classes}.'
+        elif not matching:
+            present = self._matcher.traits(*(pool.uuid for pool in of_class))
+            for trait in sorted(group.required - present):
+                similar = self._matcher.similar(trait)
+                hint = f' Did you mean {similar}?' if similar else ''
+                yield 'no-such-trait', f'No {classes} card has the trait {trait}.{hint}'
+            if group.required <= present:
+                yield 'no-such-trait', f'No one card has all the traits of {group}.'
+        elif len(fitting) < len(matching):
+            names = _some(
+                [p.name for p in matching if not self._matcher.can_serve(p, group)]
+            )
+            cards = (
+                "Nova's own cards, where no ARQ can be bound"
+                if self._request.profile
+                else "Cyborg's cards, which only a flavor with a profile can use"
+            )
+            yield 'wrong-owner', f'The scheduler may pick one of {cards}: {names}.'
+
+    def _room(self) -> Iterator[tuple[str, str]]:
+        snapshot = self._snapshot
+        by_node = [_snapshot.group(pools, lambda p: p.node) for pools in self._fitting]
+        open_hosts = []
+        obstacles = collections.defaultdict(list)
+        for node, pools in _snapshot.group(self.pools, lambda pool: pool.node).items():
+            options = [each[node] for each in by_node]
+            if obstacle := self._host_obstacle(node, pools):
+                obstacles[obstacle].append(snapshot.host_of(node))
+            elif _fits(self._request, options, {p.name: _free(p) for p in pools}):
+                open_hosts.append(snapshot.host_of(node))
+        if open_hosts:
+            yield 'room', f'There is room for it now on {_some(open_hosts)}.'
+            return
+        for (code, words), hosts in obstacles.items():
+            yield code, f'{words}: {_some(hosts)}.'
+        blocked = list(self._card_obstacles())
+        yield from blocked
+        if not obstacles and not blocked:
+            yield 'no-single-host', 'No one host has room for all of its groups.'
+
+    def _host_obstacle(
+        self, name: str, pools: Sequence[Pool]
+    ) -> tuple[str, str] | None:
+        node = self._snapshot.nodes[name]
+        if node.state == 'down':
+            return 'host-down', 'The host is down'
+        if node.disabled:
+            return 'host-disabled', 'The host is disabled'
+        if lacks := self._matcher.host_lacks(node, pools):
+            return 'host-trait', f'The host fails the trait {", ".join(lacks)}'
+        if not self._matcher.host_has_room(node):
+            return 'host-full', 'The host has too little CPU or memory left'
+        return None
+
+    def _card_obstacles(self) -> Iterator[tuple[str, str]]:
+        disabled = _status.disabled_cards(self._snapshot, self._clients)
+        found: dict[str, dict[str, str]] = collections.defaultdict(dict)
+        for group, pools in zip(self._request.groups, self._fitting, strict=True):
+            amount = sum(group.resources.values())
+            for pool in (pool for pool in pools if _free(pool) < amount):
+                name, used = pool.name, sum(pool.allocations.values())
+                if pool.total < amount:
+                    found['too-small'][name] = f'{name} (holds {pool.total})'
+                    continue
+                if name in disabled:
+                    found['device-disabled'][name] = name
+                elif pool.reserved:
+                    cause = _status.why_held_back(self._snapshot, pool, False)
+                    found['held-back'][name] = (
+                        f'{name} ({pool.reserved} of {pool.total}: {cause.rstrip(".")})'
+                    )
+                if used:
+                    found['in-use'][name] = f'{name} ({used} of {pool.total})'
+        for code, words in (
+            ('in-use', 'In use'),
+            ('held-back', 'Held back'),
+            ('device-disabled', 'Disabled in Cyborg'),
+            ('too-small', 'Too small for the amount, even when empty'),
+        ):
+            if found[code]:
+                yield code, f'{words}: {_some(list(found[code].values()))}.'
+
+
+def _free(pool: Pool) -> int:
+    return pool.total - pool.reserved - sum(pool.allocations.values())
+
+
+def _fits(
+    request: Request, options: Sequence[Sequence[Pool]], free: dict[str, int]
+) -> bool:
+    """Whether each group can have one of its cards, all at once."""
+    dead_ends = set()
+
+    def place(index: int) -> bool:
+        if index == len(options):
+            return True
+        state = (index, *free.values())
+        if state in dead_ends:
+            return False
+        amount = sum(request.groups[index].resources.values())
+        for pool in options[index]:
+            before = free[pool.name]
+            if before >= amount:
+                free[pool.name] = 0 if request.isolate else before - amount
+                if place(index + 1):
+                    return True
+                free[pool.name] = before
+        dead_ends.add(state)
+        return False
+
+    needed = sum(sum(group.resources.values()) for group in request.groups)
+    return needed <= sum(max(0, each) for each in free.values()) and place(0)
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f' and {len(names) - _SHOWN} more' if len(names) > _SHOWN else ''
+    return ', '.join(names[:_SHOWN]) + more

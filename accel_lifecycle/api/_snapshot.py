@@ -1,0 +1,87 @@
+"""Everything that one look at the sources found."""
+
+import collections
+from collections.abc import Callable, Iterable, Mapping, Sequence
+import dataclasses
+from functools import cached_property
+from typing import TypeVar
+
+from accel_lifecycle.api._local import Local, LocalCard
+from accel_lifecycle.api._records import Arq, Consumer, Migration, Node, Pool, Server
+from accel_lifecycle.api._results import Unchecked
+
+T = TypeVar('T')
+
+
+@dataclasses.dataclass(kw_only=True)
+class Snapshot:
+    """The reader fills it in. What a source did not confirm is never assumed."""
+
+    now: float
+    local: Local | None = None
+    #: The name of the node that ``local`` describes.
+    here: str = ''
+    nodes: dict[str, Node] = dataclasses.field(default_factory=dict)
+    pools: list[Pool] = dataclasses.field(default_factory=list)
+    has_placement: bool = False
+    #: None if Cyborg's list is missing, or may be only a part.
+    arqs: list[Arq] | None = None
+    has_nova: bool = False
+    servers: dict[str, Server] = dataclasses.field(default_factory=dict)
+    migrations: dict[str, Migration] = dataclasses.field(default_factory=dict)
+    #: The UUIDs that Nova, asked about each, says are not servers.
+    gone: set[str] = dataclasses.field(default_factory=set)
+    #: The consumers that are not servers.
+    consumers: dict[str, Consumer] = dataclasses.field(default_factory=dict)
+    unchecked: list[Unchecked] = dataclasses.field(default_factory=list)
+
+    @cached_property
+    def arqs_of(self) -> Mapping[str, Sequence[Arq]]:
+        return group(self.arqs or (), lambda arq: arq.server)
+
+    @cached_property
+    def migrations_of(self) -> Mapping[str, Sequence[Migration]]:
+        return group(self.migrations.values(), lambda migration: migration.server)
+
+    @cached_property
+    def pool_by_uuid(self) -> Mapping[str, Pool]:
+        return {pool.uuid: pool for pool in self.pools if pool.uuid}
+
+    @cached_property
+    def _pool_by_place(self) -> Mapping[tuple[str, str], Pool]:
+        return {(pool.node, pool.address): pool for pool in self.pools}
+
+    def pool_at(self, node: str, *addresses: str) -> Pool | None:
+        found = (self._pool_by_place.get((node, address)) for address in addresses)
+        return next(filter(None, found), None)
+
+    def pool_of(self, arq: Arq) -> Pool | None:
+        if self.has_placement:
+            return self.pool_by_uuid.get(arq.provider)
+        return self.pool_at(self.node_called(arq.host), arq.address)
+
+    def local_card(self, pool: Pool) -> LocalCard | None:
+        for card in self.local.cards if self.local and pool.node == self.here else ():
+            if (card.pool.address, card.pool.owner) == (pool.address, pool.owner):
+                return card
+        return None
+
+    def node_called(self, name: str) -> str:
+        if name in self.nodes:
+            return name
+        return next((n.node for n in self.nodes.values() if n.is_called(name)), name)
+
+    def host_of(self, node: str) -> str:
+        return self.nodes[node].host if node in self.nodes else node
+
+    def age(self, changed: float | None) -> float:
+        """Seconds since then. What has no time counts as brand new."""
+        return 0 if changed is None else max(0, self.now - changed)
+
+
+def group(items: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:
+    """Items by key. A key that none has gives an empty list."""
+    groups = collections.defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups

@@ -1,0 +1,127 @@
+"""Each card's capacity: free, in use, or held back."""
+
+from collections.abc import Sequence
+import json
+from typing import Any
+
+from accel_lifecycle.api import _holds, _local, _reader, _snapshot
+from accel_lifecycle.api._clients import Clients
+from accel_lifecycle.api._records import Node, Pool
+from accel_lifecycle.api._results import Card, Holder, Host
+from accel_lifecycle.api._snapshot import Snapshot
+from accel_lifecycle.model import traits
+
+DISABLED = 'Disabled in Cyborg. "openstack accelerator device enable" undoes that.'
+
+
+def hosts(snapshot: Snapshot, clients: Clients | None) -> tuple[Host, ...]:
+    holders = _snapshot.group(
+        _holds.describe(snapshot, _holds.join(snapshot)), lambda holder: holder.card
+    )
+    types = _vgpu_types(snapshot, clients)
+    disabled = disabled_cards(snapshot, clients)
+    found = []
+    for node, pools in _snapshot.group(snapshot.pools, lambda pool: pool.node).items():
+        cards = tuple(
+            _card(snapshot, p, holders[p.name], types.get(p.uuid), p.name in disabled)
+            for p in pools
+        )
+        found.append(_host(snapshot.nodes.get(node, Node(node=node, host=node)), cards))
+    return tuple(sorted(found, key=lambda host: host.name))
+
+
+def disabled_cards(snapshot: Snapshot, clients: Clients | None) -> set[str]:
+    """The names of those under ``device disable``, which reserves all of a card."""
+    closed = [
+        pool
+        for pool in snapshot.pools
+        if pool.uuid and pool.owner == 'cyborg' and pool.reserved >= pool.total > 0
+    ]
+    if not (closed and clients):
+        return set()
+    places = set()
+    with _reader.attempt(snapshot.unchecked, clients.cyborg, 'disabled devices', False):
+        version = {'OpenStack-API-Version': 'accelerator 2.3'}
+        for device in clients.cyborg.listing('/devices', 'devices', headers=version):
+            if device.get('status') == 'maintaining':
+                places.add((snapshot.node_called(device['hostname']), _address(device)))
+    # The API does not say which provider belongs to a device of Cyborg's own drivers.
+    return {p.name for p in closed if {(p.node, p.address), (p.node, '')} & places}
+
+
+def why_held_back(snapshot: Snapshot, pool: Pool, disabled: bool) -> str:
+    local = snapshot.local_card(pool)
+    if disabled:
+        return DISABLED
+    if local and local.reason:
+        return local.reason
+    if not pool.reserved:
+        return ''
+    if local:
+        return 'Reserved in Placement, and this host shows no cause.'
+    host = snapshot.host_of(pool.node)
+    return f'Reserved in Placement. For the cause, run status on {host}.'
+
+
+def _host(node: Node, cards: tuple[Card, ...]) -> Host:
+    is_disabled = node.disabled and node.state == 'up'
+    return Host(
+        name=node.host, state='disabled' if is_disabled else node.state, cards=cards
+    )
+
+
+def _card(
+    snapshot: Snapshot,
+    pool: Pool,
+    holders: Sequence[Holder],
+    vgpu_type: str | None,
+    disabled: bool,
+) -> Card:
+    local = snapshot.local_card(pool)
+    reason = why_held_back(snapshot, pool, disabled)
+    reserved = max(pool.reserved, local.pool.reserved if local else 0)
+    if pool.uuid:
+        used = sum(pool.allocations.values())
+    else:
+        claims = snapshot.local.claims or () if snapshot.local and local else ()
+        stuck = sum(bool(c.stuck) for c in claims if c.device.card == pool.address)
+        used = sum(h.amount for h in holders if h.server) - stuck
+        if snapshot.has_placement and pool.total:
+            reserved = pool.total
+            reason = reason or 'Placement has no provider for it. Run audit.'
+    unused = max(0, pool.total - used)
+    return Card(
+        name=pool.name,
+        address=pool.address,
+        owner=pool.owner,
+        resource_class=pool.resource_class,
+        vgpu_type=vgpu_type or (local.vgpu_type if local else ''),
+        total=pool.total,
+        used=used,
+        held_back=min(reserved, unused),
+        free=max(0, unused - reserved),
+        reason=reason,
+        holders=tuple(holders),
+    )
+
+
+def _vgpu_types(snapshot: Snapshot, clients: Clients | None) -> dict[str, str]:
+    """By provider. There are far fewer types than providers, so we ask by type."""
+    types: dict[str, str] = {}
+    if clients and snapshot.has_placement:
+        placement = clients.placement
+        with _reader.attempt(snapshot.unchecked, placement, 'vGPU types', False):
+            prefix = f'startswith:{traits.custom("VGPU")}_'
+            for trait in placement.get('/traits', 'traits', name=prefix):
+                for each in placement.get(
+                    '/resource_providers', 'resource_providers', required=trait
+                ):
+                    types[each['uuid']] = _local.type_in(frozenset({trait}))
+    return types
+
+
+def _address(device: dict[str, Any]) -> str:
+    try:
+        return str(json.loads(device['vendor_board_info'])['address'])
+    except (LookupError, TypeError, ValueError):
+        return ''

@@ -1,0 +1,178 @@
+"""Why a request finds no card, and whether a leak is to blame."""
+
+import collections
+from collections.abc import Collection, Sequence
+import dataclasses
+from typing import Literal
+
+from accel_lifecycle.api import _audit, _holds, _quota, _reader, _status
+from accel_lifecycle.api._clients import Clients
+from accel_lifecycle.api._reader import Reader
+from accel_lifecycle.api._records import Pool
+from accel_lifecycle.api._request import Request
+from accel_lifecycle.api._results import Explanation, Holder, Reason, Unchecked
+from accel_lifecycle.api._search import Search
+from accel_lifecycle.api._snapshot import Snapshot
+
+#: The next step for each reason. The first that applies is given.
+NEXT_STEPS = {
+    'no-such-profile': 'Create the profile, or correct the flavor.',
+    'bad-flavor': 'Correct the flavor: "accel-lifecycle flavor PROFILE --set FLAVOR".',
+    'no-such-class': 'Correct the resource class, or add a device_spec for the card.',
+    'no-such-trait': 'Correct the trait. "accel-lifecycle inventory" on a host lists '
+    'those of its cards.',
+    'wrong-owner': 'For Cyborg\'s cards, use "accel-lifecycle flavor PROFILE --set '
+    'FLAVOR". For Nova\'s own, require OWNER_NOVA in the flavor.',
+    'over-quota': "Raise the project's limit, or delete one of its servers.",
+    'placed': 'Nothing is needed: the server has its place.',
+    'room': 'Try again. If that fails, look for the cause in the log of '
+    'nova-scheduler, whose other filters are not checked here.',
+    'host-down': 'Start nova-compute on that host.',
+    'host-disabled': 'Enable the host with "openstack compute service set --enable".',
+    'host-trait': "Correct the flavor's traits. CUSTOM_ACCEL_LIFECYCLE needs our "
+    'compute_driver and its inventory hook on the host.',
+    'host-full': 'Move other servers off that host, or use a smaller flavor.',
+    'device-disabled': 'Enable the card with "openstack accelerator device enable".',
+    'held-back': 'Remove the cause, which "accel-lifecycle status" on that host shows.',
+    'in-use': 'Wait for a holder to go, or add cards.',
+    'too-small': 'Ask for less, or spread the amount over several groups.',
+    'no-single-host': 'Move servers so that one host has room for every group.',
+    'no-accelerator': "Look for the cause in nova-scheduler's log.",
+    'fault': "Act on the fault. nova-compute's log on that host has more.",
+}
+
+
+def explain(reader: Reader, request: Request, project: str | None) -> Explanation:
+    server = request.server
+    snapshot = reader.look(inventories=True)
+    reasons = list(request.faults)
+    pools: Sequence[Pool] = []
+    if server and server.fault:
+        reasons.append(('fault', f'Nova recorded this fault: {server.fault}'))
+    is_placed = bool(server and server.node)
+    if server and server.node:
+        host = snapshot.host_of(server.node)
+        state = f'It is {server.status} on {host}.'
+        if server.status != 'ERROR':
+            reasons.append(('placed', state))
+        elif not server.fault:
+            reasons.append(('fault', f'{state} Nova recorded no fault.'))
+
+    if reader.clients and snapshot.has_placement:
+        with _reader.attempt(snapshot.unchecked, reader.clients.placement):
+            search = Search(reader.clients, snapshot, request)
+            pools = search.pools
+            if not (request.faults or is_placed):
+                reasons += search.reasons()
+        if not is_placed:
+            project = project or (server.project if server else None)
+            reasons += _over_quota(reader.clients, snapshot, request, project)
+
+    needs = [str(group) for group in request.groups]
+    if request.host.required or request.host.forbidden:
+        traits = dataclasses.replace(request.host, resources={})
+        needs.append(f'a host{traits}')
+    return _conclude(
+        reader,
+        snapshot,
+        request.subject,
+        needs,
+        reasons,
+        {pool.name for pool in pools},
+        server.uuid if server else '',
+    )
+
+
+def explain_host(reader: Reader, name: str, cause: Unchecked | None) -> Explanation:
+    """With no cloud to say what a name asks for, go through this host's cards."""
+    snapshot = reader.look([reader.here])
+    if cause:
+        snapshot.unchecked.append(cause)
+    reasons = []
+    for host in _status.hosts(snapshot, reader.clients):
+        for card in host.cards:
+            amounts = f'{card.name} ({card.used} of {card.total})'
+            if card.free:
+                reasons.append(('room', f'{card.name} has {card.free} free.'))
+            elif card.used:
+                reasons.append(('in-use', f'In use: {amounts}.'))
+            if card.reason:
+                reasons.append(('held-back', f'{card.name}: {card.reason}'))
+    subject = f"{name!r}, which could not be looked up. These are this host's cards."
+    cards = {pool.name for pool in snapshot.pools}
+    return _conclude(reader, snapshot, subject, [], reasons, cards, '')
+
+
+def _conclude(
+    reader: Reader,
+    snapshot: Snapshot,
+    subject: str,
+    needs: Sequence[str],
+    reasons: Sequence[tuple[str, str]],
+    cards: Collection[str],
+    server: str,
+) -> Explanation:
+    def matters(card: str, holder: str) -> bool:
+        return card in cards or bool(server and holder == server)
+
+    findings = _audit.findings(
+        reader, snapshot, _audit.MIN_AGE, lambda f: matters(f.card, f.server)
+    )
+    holders = _holds.describe(
+        snapshot, (h for h in _holds.join(snapshot) if matters(h.pool.name, h.server))
+    )
+    leaks = [finding for finding in findings if finding.leak]
+    # From afar we see no libvirt either, and yet give a verdict.
+    failed = [u for u in snapshot.unchecked if u.failed and u.source != 'libvirt']
+    codes = {code for code, _ in reasons}
+
+    verdict: Literal['leak', 'no leak', 'unknown']
+    if leaks:
+        verdict, step = 'leak', leaks[0].next_step
+    elif failed:
+        verdict, step = 'unknown', f'Make {failed[0].source} readable, and ask again.'
+    else:
+        verdict, step = 'no leak', _next_step(codes, holders)
+    return Explanation(
+        subject=subject,
+        needs=tuple(needs),
+        reasons=tuple(Reason(code=c, message=m) for c, m in dict.fromkeys(reasons)),
+        holders=holders,
+        findings=tuple(findings),
+        verdict=verdict,
+        next_step=step,
+        unchecked=tuple(snapshot.unchecked),
+    )
+
+
+def _next_step(codes: Collection[str], holders: Sequence[Holder]) -> str:
+    code = next((code for code in NEXT_STEPS if code in codes), 'room')
+    if code in ('room', 'no-accelerator') and 'fault' in codes:
+        return NEXT_STEPS['fault']
+    idle = [holder for holder in holders if holder.note and holder.server_name]
+    if code != 'in-use' or not idle:
+        return NEXT_STEPS[code]
+    holder = idle[0]
+    verb = {
+        'VERIFY_RESIZE': 'Confirm or revert the move of',
+        'ERROR': 'Repair or delete',
+    }.get(holder.state, 'Shelve or delete')
+    return f'{verb} server {holder.server_name!r} ({holder.server}), or add cards.'
+
+
+def _over_quota(
+    clients: Clients, snapshot: Snapshot, request: Request, project: str | None
+) -> list[tuple[str, str]]:
+    if not project:
+        reason = 'No project is named. Give --project.'
+        snapshot.unchecked.append(
+            Unchecked(source='quota', reason=reason, failed=False)
+        )
+        return []
+    wanted: collections.Counter[str] = collections.Counter()
+    for group in (*request.groups, request.host):
+        wanted.update(group.resources)
+    found = []
+    with _reader.attempt(snapshot.unchecked, clients.keystone, 'quota', False):
+        found = [('over-quota', m) for m in _quota.exceeded(clients, project, wanted)]
+    return found

@@ -1,0 +1,39 @@
+"""``accel-lifecycle flavor``"""
+
+import argparse
+from collections.abc import Iterator
+from typing import Any
+
+from accel_lifecycle import api, errors
+from accel_lifecycle.cli import connection, query, text
+
+
+class Flavor(query.Query):
+    """Print the extra specs of a movable flavor for a device profile, or set them."""
+
+    def get_parser(self, prog_name: str) -> argparse.ArgumentParser:
+        parser = super().get_parser(prog_name)
+        parser.add_argument('profile', metavar='PROFILE', help='A name or a UUID.')
+        parser.add_argument(
+            '--set',
+            dest='flavor',
+            metavar='FLAVOR',
+            help='Set them on this flavor, in place of its earlier device profile, and '
+            'print all of its extra specs. Existing servers do not change.',
+        )
+        return parser
+
+    def take_action(self, parsed_args: argparse.Namespace) -> tuple[Any, Any]:
+        cloud = self.connect()
+        if cloud is None:
+            raise errors.ConfigError(f'No cloud is named. {connection.HOW_TO_NAME}')
+        if parsed_args.flavor is None:
+            self._specs = api.movable_specs(cloud, parsed_args.profile)
+        else:
+            self._specs = api.make_movable(
+                cloud, parsed_args.profile, parsed_args.flavor
+            )
+        return ('key', 'value'), list(self._specs.items())
+
+    def prose(self) -> Iterator[str]:
+        return (text.line(f'{key}={value}') for key, value in self._specs.items())

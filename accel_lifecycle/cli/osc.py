@@ -1,0 +1,43 @@
+"""The cloud-wide commands, under ``openstack accelerator``."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from accel_lifecycle.cli import audit, flavor, status, who, why
+
+if TYPE_CHECKING:
+    from openstack.connection import Connection
+
+
+class _InOpenStackClient:
+    """Uses OpenStackClient's login, and never reads the machine that it runs on."""
+
+    app: Any
+    auth_required = True
+
+    def connect(self) -> 'Connection':
+        connection: Connection = self.app.client_manager.sdk_connection
+        return connection
+
+    def files(self) -> Sequence[str]:
+        return ()
+
+
+class Audit(_InOpenStackClient, audit.Audit):
+    """Compare Nova, Cyborg and Placement, and list where they disagree."""
+
+
+class Flavor(_InOpenStackClient, flavor.Flavor):
+    """Print the extra specs of a movable flavor for a device profile, or set them."""
+
+
+class Status(_InOpenStackClient, status.Status):
+    """Show each host's accelerators: what is free, in use, and held back."""
+
+
+class Who(_InOpenStackClient, who.Who):
+    """Show which servers and migrations hold each accelerator."""
+
+
+class Why(_InOpenStackClient, why.Why):
+    """Explain why a flavor, a profile or a server finds no accelerator, or failed."""

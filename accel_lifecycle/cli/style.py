@@ -1,0 +1,41 @@
+"""Colour and line drawing, where the output can take them. Neither carries meaning."""
+
+import os
+from typing import TextIO
+
+
+class Style:
+    def __init__(self, stream: TextIO) -> None:
+        self._encoding = getattr(stream, 'encoding', None) or 'utf-8'
+        self._has_colour = (
+            stream.isatty()
+            and not os.environ.get('NO_COLOR')
+            and os.environ.get('TERM') != 'dumb'
+        )
+
+    def branch(self, is_last: bool) -> tuple[str, str]:
+        """What goes before a tree's item, and before the lines below that item."""
+        if self._encoding.lower().startswith('utf'):
+            return ('└─ ', '   ') if is_last else ('├─ ', '│  ')
+        return ('`- ', '   ') if is_last else ('|- ', '|  ')
+
+    def encodable(self, words: str) -> str:
+        return words.encode(self._encoding, 'backslashreplace').decode(self._encoding)
+
+    def bold(self, words: str) -> str:
+        return self._paint('1', words)
+
+    def faint(self, words: str) -> str:
+        return self._paint('2', words)
+
+    def bad(self, words: str) -> str:
+        return self._paint('31', words)
+
+    def good(self, words: str) -> str:
+        return self._paint('32', words)
+
+    def warn(self, words: str) -> str:
+        return self._paint('33', words)
+
+    def _paint(self, code: str, words: str) -> str:
+        return f'\x1b[{code}m{words}\x1b[0m' if self._has_colour and words else words

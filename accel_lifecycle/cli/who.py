@@ -1,0 +1,92 @@
+"""``accel-lifecycle who``"""
+
+import argparse
+from collections.abc import Iterator, Sequence
+import itertools
+from typing import Any
+
+from accel_lifecycle import api
+from accel_lifecycle.cli import prose, query, text
+
+COLUMNS = (
+    'host',
+    'card',
+    'address',
+    'amount',
+    'server',
+    'server_name',
+    'project',
+    'state',
+    'note',
+    'arqs',
+    'migration',
+    'devices',
+    'processes',
+)
+
+
+class Who(query.Query):
+    """Show who holds each device: servers, migrations, and foreign vGPUs."""
+
+    def get_parser(self, prog_name: str) -> argparse.ArgumentParser:
+        parser = super().get_parser(prog_name)
+        parser.add_argument(
+            'subject',
+            nargs='?',
+            metavar='DEVICE|SERVER|HOST',
+            help="Only the holders of this. A device is a PCI address, a provider's "
+            'name, or the UUID of an mdev or an ARQ.',
+        )
+        return parser
+
+    def take_action(self, parsed_args: argparse.Namespace) -> tuple[Any, Any]:
+        with self.inspector() as inspector:
+            found = inspector.who(parsed_args.subject)
+        self._holders, self.unchecked = found.holders, found.unchecked
+        return COLUMNS, [query.fields(holder, COLUMNS) for holder in found.holders]
+
+    def prose(self) -> Iterator[str]:
+        for place, holders in itertools.groupby(self._holders, place_of):
+            yield self.style.bold(text.line(place))
+            for holder in holders:
+                yield from self._holder(holder)
+            yield ''
+        notable = sum(bool(holder.note) for holder in self._holders)
+        total = query.count(len(self._holders), 'holder')
+        if notable:
+            yield f'{total}, {notable} worth a look (!).'
+        else:
+            yield f'{total}.' if self._holders else 'No holders were found.'
+        yield from self.unchecked_lines()
+
+    def _holder(self, holder: api.Holder) -> Iterator[str]:
+        title = text.line(f'{name_of(holder)}  {holder.state}')
+        if holder.note:
+            yield self.style.warn(
+                prose.wrap(f'{title}: {text.line(holder.note)}', '! ')
+            )
+        else:
+            yield prose.wrap(title, '  ')
+        details: dict[str, Sequence[str]] = {
+            'server': [holder.server] if holder.server_name else [],
+            'project': [holder.project],
+            'amount': [str(holder.amount)] if holder.amount > 1 else [],
+            'ARQ': holder.arqs,
+            'migration': [holder.migration],
+            'device': holder.devices if holder.server else [],
+            'process': holder.processes,
+        }
+        for label, values in details.items():
+            for value in filter(None, values):
+                yield f'    {label:<10}{text.line(value)}'
+
+
+def name_of(holder: api.Holder) -> str:
+    """A name is quoted, so that a tenant cannot make it look like more output."""
+    if holder.server_name:
+        return repr(holder.server_name)
+    return holder.server or ', '.join(holder.devices)
+
+
+def place_of(holder: api.Holder) -> str:
+    return f'{holder.host} {holder.address}'

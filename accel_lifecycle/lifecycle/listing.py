@@ -1,0 +1,72 @@
+"""What a host offers through Cyborg, as a program beside the services sees it."""
+
+from collections.abc import Iterator, Mapping
+import dataclasses
+
+from accel_lifecycle.conf.settings import Settings
+from accel_lifecycle.lifecycle import inventory, survey
+from accel_lifecycle.lifecycle.ledger import Ledger
+from accel_lifecycle.lifecycle.notes import Notes
+from accel_lifecycle.lifecycle.reports import Reports
+from accel_lifecycle.model.address import PciAddress
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """One provider, or a matching card that cannot be one."""
+
+    address: PciAddress
+    resource_class: str
+    total: int
+    reserved: int
+    traits: frozenset[str]
+    reason: str
+    #: The type of each vGPU on the card, by the device's key.
+    occupants: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+
+def read(settings: Settings) -> list[Entry]:
+    """In the order of the addresses. Nothing is written."""
+    return sorted(_entries(settings), key=lambda entry: entry.address)
+
+
+def _entries(settings: Settings) -> Iterator[Entry]:
+    # A copy, since only the services write to their folders.
+    notes = {
+        **Notes(settings.state_path / 'agent'),
+        **Notes(settings.state_path / 'compute'),
+    }
+    look = survey.Survey(settings, survey.load_kinds(settings, notes))
+    stocks = {
+        s.offer.address: s for s in inventory.take(look, Ledger(settings.state_path))
+    }
+
+    # The agent goes on reporting a card that is missing or faulty, all of it held back.
+    reports = Reports(settings)
+    for address, report in reports.read().items():
+        stock = stocks.get(address)
+        reason = stock.reason if stock and stock.offer.withheld else ''
+        if reports.is_incomplete(report, look):
+            reason = (
+                'The card, or one of its unit, has left the bus. Check the hardware.'
+            )
+            for member in report.members:
+                stocks.pop(member.address, None)
+        if reason:
+            stocks.pop(address, None)
+            total = report.total
+            yield Entry(
+                address, report.resource_class, total, total, report.traits, reason
+            )
+
+    for address, stock in stocks.items():
+        offer = stock.offer
+        yield Entry(
+            address,
+            offer.resource_class,
+            offer.total,
+            stock.reserved,
+            offer.traits,
+            stock.reason,
+            offer.occupants,
+        )

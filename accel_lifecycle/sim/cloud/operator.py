@@ -1,0 +1,63 @@
+"""What an operator's tools need to reach a simulated cloud from another process."""
+
+import json
+import pathlib
+import shlex
+
+from accel_lifecycle.sim import cloud as sim
+from accel_lifecycle.sim._runtime import keystone
+
+#: The clouds in clouds.yaml. ``sim`` has the admin and service roles.
+USERS = {'sim': sim.NOVA, 'sim-admin': sim.ADMIN, 'sim-tenant': sim.TENANT}
+
+_VIRSH = """\
+#!/bin/sh
+# A stand-in for "virsh list" and "virsh dumpxml" on a simulated host.
+cd {domains} || exit 1
+for last; do :; done
+case " $* " in
+*' list '*) ls ;;
+*' dumpxml '*) cat -- "$last" ;;
+*) echo 'This virsh only lists and dumps domains.' >&2; exit 1 ;;
+esac
+"""
+
+
+def write_clouds_yaml(cloud: sim.Cloud) -> pathlib.Path:
+    """Write the file for ``OS_CLIENT_CONFIG_FILE``, and return its path."""
+    identity = str(cloud.nova._config['placement']['auth_url']).removesuffix('/v3')
+    clouds = {}
+    for name, user in USERS.items():
+        auth = keystone.credentials(user, identity)
+        clouds[name] = {'auth_type': auth.pop('auth_type'), 'auth': auth}
+    path = cloud.folder / 'clouds.yaml'
+    # JSON is YAML too.
+    path.write_text(json.dumps({'clouds': clouds}, indent=2))
+    return path
+
+
+def write_virsh(host: sim.Host) -> pathlib.Path:
+    """Write a virsh that shows the host's domains as they are now.
+
+    Return its folder, for ``PATH``. Call this again after a change.
+    """
+    folder = host.folder / 'usr/bin'
+    domains = host.folder / 'run/domains'
+    scratch = domains.with_suffix('.new')
+    for each in (folder, domains):
+        each.mkdir(parents=True, exist_ok=True)
+    virsh = folder / 'virsh'
+    if not virsh.exists():
+        virsh.write_text(_VIRSH.format(domains=shlex.quote(str(domains))))
+        virsh.chmod(0o755)
+
+    listed = {d.UUIDString(): d for d in host.libvirt.connect().listAllDomains()}
+    for uuid, domain in listed.items():
+        # Only an active domain has an id.
+        number = ' id="1"' if domain.isActive() else ''
+        scratch.write_text(domain.XMLDesc(0).replace('<domain', f'<domain{number}', 1))
+        scratch.replace(domains / uuid)
+    for path in domains.iterdir():
+        if path.name not in listed:
+            path.unlink()
+    return folder
