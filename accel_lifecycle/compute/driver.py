@@ -2,6 +2,9 @@
 
 Nova has no hook framework, so this subclass supplies one. It says what each of
 Nova's methods means for a server's devices, and leaves the work to others.
+
+The methods whose names begin with ``_accel_`` are ours. All others override Nova's,
+and name only the parameters that start-up must find there.
 """
 
 from collections.abc import Iterator
@@ -14,7 +17,7 @@ from nova.context import get_admin_context
 from nova.virt.libvirt import config as vconfig
 from nova.virt.libvirt import driver
 
-from accel_lifecycle.compute import hypervisor, nova_inventory
+from accel_lifecycle.compute import compatibility, hypervisor, nova_inventory
 from accel_lifecycle.compute.adapter import Adapter
 from accel_lifecycle.compute.manager import logged
 from accel_lifecycle.compute.requests import Start
@@ -34,12 +37,13 @@ _NOT_MOVABLE_LIVE = (
 class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        compatibility.check(LibvirtDriver, self)
         self._accel = Adapter(self)
-        self._watcher = Watcher(self._follow_hardware)
+        self._watcher = Watcher(self._accel_follow_hardware)
         self._novas_vgpus = nova_inventory.VgpuCensus(
             self._accel.settings.sysfs_root,
             self._accel.allocations,
-            self._count_by_libvirt,
+            self._accel_count_by_libvirt,
         )
 
     # Start-up and the periodic task
@@ -54,7 +58,7 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
         self._watcher.stop()
         super().cleanup_host(host)
 
-    def _follow_hardware(self) -> None:
+    def _accel_follow_hardware(self) -> None:
         node = self._accel.allocations.node
         # Nova's full pass is heavy, and has no place before its first one.
         if self.provider_tree and self._novas_vgpus.have_changed():
@@ -101,7 +105,7 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
     def _count_mdev_capable_devices(self, enabled_mdev_types: Any) -> Any:
         return self._novas_vgpus.free
 
-    def _count_by_libvirt(self) -> Any:
+    def _accel_count_by_libvirt(self) -> Any:
         types = self.supported_vgpu_types
         return super()._count_mdev_capable_devices(types) if types else {}
 
@@ -125,17 +129,18 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
         allocations: Any,
         network_info: Any = None,
         *args: Any,
+        accel_info: Any = None,
         **kwargs: Any,
     ) -> None:
         start = Start(
             allocations=allocations or {},
-            accel_info=kwargs.get('accel_info'),
+            accel_info=accel_info,
             network_info=network_info,
         )
         with self._accel.starting(instance, 'spawn', start):
             super().spawn(
                 context, instance, image_meta, injected_files, admin_password,
-                allocations, network_info, *args, **kwargs,
+                allocations, network_info, *args, accel_info=accel_info, **kwargs,
             )  # fmt: skip
 
     def _hard_reboot(
@@ -162,19 +167,19 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
         self, context: Any, instance: Any, *args: Any, **kwargs: Any
     ) -> None:
         self._accel.manager.wait_for_parents(instance.uuid)
-        with self._resuming(instance, 'a host reboot'):
+        with self._accel_resuming(instance, 'a host reboot'):
             super().resume_state_on_host_boot(context, instance, *args, **kwargs)
 
     def resume(self, context: Any, instance: Any, *args: Any, **kwargs: Any) -> None:
-        with self._resuming(instance, 'a resume'):
+        with self._accel_resuming(instance, 'a resume'):
             super().resume(context, instance, *args, **kwargs)
 
     def rescue(self, context: Any, instance: Any, *args: Any, **kwargs: Any) -> None:
-        with self._resuming(instance, 'a rescue'):
+        with self._accel_resuming(instance, 'a rescue'):
             super().rescue(context, instance, *args, **kwargs)
 
     def unrescue(self, context: Any, instance: Any) -> None:
-        with self._resuming(instance, 'an unrescue'):
+        with self._accel_resuming(instance, 'an unrescue'):
             super().unrescue(context, instance)
 
     def finish_migration(
@@ -229,7 +234,7 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
                 ctxt, instance, migrate_data, migration, limits, allocs
             )
 
-    def _resuming(
+    def _accel_resuming(
         self, instance: Any, name: str
     ) -> contextlib.AbstractContextManager[None]:
         start = Start(resuming=True, network_info=_cached_ports(instance))
@@ -252,8 +257,9 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
             }
         )
 
+    @compatibility.optional
     def _allocate_cyborg_mdevs(self, accel_info: Any) -> Any:
-        return super()._allocate_cyborg_mdevs(self._left_to_nova(accel_info))
+        return super()._allocate_cyborg_mdevs(self._accel_left_to_nova(accel_info))
 
     def _get_guest_xml(
         self, *args: Any, mdevs: Any = None, accel_info: Any = None, **kwargs: Any
@@ -262,7 +268,10 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
             novas = [uuid for uuid in mdevs or () if uuid not in outfit.outdated]
             mdevs = list(dict.fromkeys([*outfit.mdevs, *novas]))
         return super()._get_guest_xml(
-            *args, mdevs=mdevs, accel_info=self._left_to_nova(accel_info), **kwargs
+            *args,
+            mdevs=mdevs,
+            accel_info=self._accel_left_to_nova(accel_info),
+            **kwargs,
         )
 
     def _guest_add_accel_pci_devices(self, guest: Any, accel_info: Any) -> None:
@@ -276,7 +285,7 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
             device.managed = 'yes' if hostdev.managed else 'no'
             guest.add_device(device)
 
-    def _left_to_nova(self, accel_info: Any) -> Any:
+    def _accel_left_to_nova(self, accel_info: Any) -> Any:
         outfit = self._accel.outfit
         if not (outfit and accel_info):
             return accel_info

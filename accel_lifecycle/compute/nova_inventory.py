@@ -96,7 +96,7 @@ class VgpuCensus:
                     type_id
                 )
             except errors.SysfsError as error:
-                # Nova leaves its provider as it is, and the inventory hook holds it back.
+                # Nova leaves its provider as it is. The inventory hook holds it back.
                 LOG.warning('Not counting the vGPUs of %s: %s', parent, error)
                 continue
             if count := list(mdevs.values()).count(type_id):
