@@ -9,7 +9,7 @@ import dataclasses
 from typing import Any
 
 from accel_lifecycle import errors
-from accel_lifecycle.cloud.service import Refused, Service
+from accel_lifecycle.cloud.service import Refused, Reply, Service
 from accel_lifecycle.model.address import PciAddress
 from accel_lifecycle.model.claim import Arq
 from accel_lifecycle.model.grant import Group
@@ -20,6 +20,8 @@ BINDING = 'BindStarted'
 INITIAL = 'Initial'
 
 _ARQS = '/accelerator_requests'
+_VERSION = 'OpenStack-API-Version'
+_SERVICE_TYPE = 'accelerator '
 
 
 class AlreadyBound(errors.CloudError):
@@ -59,6 +61,7 @@ class ArqRecord:
 class Cyborg:
     def __init__(self, service: Service) -> None:
         self._service = service
+        self._version_prefix = _SERVICE_TYPE
 
     def profile_groups(self, name: str) -> list[Group]:
         found = self._service.get(
@@ -82,6 +85,7 @@ class Cyborg:
         reply = self._service.request(
             'POST', _ARQS, json={'device_profile_name': profile}, timeout=timeout
         )
+        self._learn_from(reply)
         return [ArqRecord.parse(each) for each in reply.body['arqs']]
 
     def bind(
@@ -106,7 +110,11 @@ class Cyborg:
         }
         try:
             self._service.request(
-                'PATCH', _ARQS, json=patches, headers=_version('2.1'), timeout=timeout
+                'PATCH',
+                _ARQS,
+                json=patches,
+                headers=self._version('2.1'),
+                timeout=timeout,
             )
         except Refused as error:
             if 'already has accelerator requests' in str(error):
@@ -128,15 +136,41 @@ class Cyborg:
 
     def is_disabled(self, host: str, card: PciAddress) -> bool:
         """Whether an operator has run ``device disable`` on one of our devices."""
-        devices = self._service.get(
-            '/devices', 'devices', params={'hostname': host}, headers=_version('2.3')
-        )
         return any(
             device.get('status') == 'maintaining'
             and f'"{card}"' in (device.get('vendor_board_info') or '')
-            for device in devices
+            for device in self.devices(hostname=host)
         )
 
+    def devices(self, **filters: str) -> list[dict[str, Any]]:
+        """The devices as the API shows them, with their ``status``."""
 
-def _version(number: str) -> dict[str, str]:
-    return {'OpenStack-API-Version': f'accelerator {number}'}
+        def ask() -> Reply:
+            return self._service.request(
+                'GET', '/devices', params=filters, headers=self._version('2.3')
+            )
+
+        reply = ask()
+        if self._learn_from(reply):
+            reply = ask()
+        if not isinstance(reply.body, dict) or 'devices' not in reply.body:
+            raise errors.CloudError(
+                'Cyborg answered GET /devices without devices. Check our endpoint '
+                'for it.'
+            )
+        return list(reply.body['devices'])
+
+    def _version(self, number: str) -> dict[str, str]:
+        return {_VERSION: self._version_prefix + number}
+
+    def _learn_from(self, reply: Reply) -> bool:
+        """Write the version header as Cyborg does. Return whether that is news.
+
+        Before 17 it wants a bare number, and silently serves 2.0 for anything else.
+        """
+        is_bare = reply.headers.get(_VERSION, '')[:1].isdigit()
+        known, self._version_prefix = (
+            self._version_prefix,
+            '' if is_bare else _SERVICE_TYPE,
+        )
+        return known != self._version_prefix
