@@ -1,8 +1,11 @@
 """Serve the parent on an inherited socket, and die when that closes."""
 
-from multiprocessing import connection
+import cyborg.cmd  # noqa: F401 (chooses eventlet or native threads, so it is first)
+
+# isort: split
 import os
 import shutil
+import socket
 import sys
 import threading
 from typing import Any
@@ -24,7 +27,7 @@ class _Loading:
 
 def main(descriptor: str, folder: str) -> None:
     target = _Loading()
-    parent = channel.Channel(connection.Connection(int(descriptor)), target)
+    parent = channel.Channel(socket.socket(fileno=int(descriptor)), target)
 
     def serve() -> None:
         parent.serve()
@@ -35,9 +38,6 @@ def main(descriptor: str, folder: str) -> None:
     server = threading.Thread(target=serve, daemon=True)
     server.start()
 
-    import cyborg.cmd  # noqa: F401 (chooses native threads)
-
-    # isort: split
     from accel_lifecycle.sim._cyborg import services
 
     target.services = services.Services(parent)

@@ -92,7 +92,7 @@ class Services(fixtures.Fixture):
         owner = process.Process(f'cyborg-agent@{host}', config.FileConfig(config_file))
         self._processes.append(owner)
         with process.inside(owner):
-            manager = agent_manager.AgentManager(constants.AGENT_TOPIC)
+            manager = agent_manager.AgentManager(constants.AGENT_TOPIC, host)
             _listen(constants.AGENT_TOPIC, manager)
         self._agents[host] = owner, manager
 

@@ -3,7 +3,8 @@
 from concurrent import futures
 import contextlib
 import itertools
-from multiprocessing import connection
+import pickle
+import socket
 import threading
 import traceback
 from typing import Any
@@ -14,10 +15,15 @@ class RemoteError(Exception):
 
 
 class Channel:
-    """Each side may call the methods of the other's ``target``, from any thread."""
+    """Each side may call the methods of the other's ``target``, from any thread.
 
-    def __init__(self, pipe: connection.Connection, target: object) -> None:
-        self._pipe = pipe
+    It runs over a socket, since a read from a pipe would stop all of eventlet.
+    """
+
+    def __init__(self, link: socket.socket, target: object) -> None:
+        # The other side may have made it non-blocking, for its own eventlet.
+        link.setblocking(True)
+        self._link = link
         self._target = target
         self._lock = threading.Lock()
         self._ids = itertools.count()
@@ -28,7 +34,7 @@ class Channel:
         with self._lock:
             call_id = next(self._ids)
             try:
-                self._pipe.send(('call', call_id, (method, args)))
+                self._link.sendall(pickle.dumps(('call', call_id, (method, args))))
             except OSError as error:
                 raise RemoteError(f'Cannot call {method}: {error}') from error
             self._pending[call_id] = answer
@@ -36,11 +42,14 @@ class Channel:
 
     def serve(self) -> None:
         """Answer calls until the other side has gone, however it ended."""
-        with contextlib.suppress(EOFError, OSError):
+        with (
+            contextlib.suppress(EOFError, OSError, pickle.UnpicklingError),
+            self._link.makefile('rb') as stream,
+        ):
             while True:
-                self._receive(*self._pipe.recv())
+                self._receive(*pickle.load(stream))
         with self._lock:
-            self._pipe.close()
+            self._link.close()
             for answer in self._pending.values():
                 answer.set_exception(RemoteError('The other process has ended'))
 
@@ -64,4 +73,4 @@ class Channel:
 
     def _send(self, *message: object) -> None:
         with self._lock, contextlib.suppress(OSError):
-            self._pipe.send(message)
+            self._link.sendall(pickle.dumps(message))

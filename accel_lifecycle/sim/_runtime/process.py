@@ -17,6 +17,8 @@ from typing import Any, TypeVar
 import fixtures
 from oslo_concurrency import lockutils
 
+from accel_lifecycle.sim._runtime import green
+
 T = TypeVar('T')
 
 _current: contextvars.ContextVar['Process | None'] = contextvars.ContextVar(
@@ -111,12 +113,26 @@ class _Tasks:
 _tasks = _Tasks()
 
 
-def spawn(name: str, function: Callable[[], T]) -> futures.Future[T]:
-    """Run a task in a new thread of the current process."""
+def task(name: str, function: Callable[[], T]) -> Callable[[], T]:
+    """Count a task of the current process as running, until some thread has run it."""
     process = current()
-    task = _Task(
+    entry = _Task(
         f'{name} in {process.name}' if process else name, process, _cause.get()
     )
+    context = contextvars.copy_context()
+
+    def run() -> T:
+        try:
+            return context.run(function)
+        finally:
+            _tasks.remove(entry)
+
+    _tasks.add(entry)
+    return run
+
+
+def spawn(name: str, function: Callable[[], T]) -> futures.Future[T]:
+    """Run a task in a new thread of the current process."""
     future: futures.Future[T] = futures.Future()
 
     def run() -> None:
@@ -124,13 +140,9 @@ def spawn(name: str, function: Callable[[], T]) -> futures.Future[T]:
             future.set_result(function())
         except BaseException as error:
             future.set_exception(error)
-        finally:
-            _tasks.remove(task)
 
     future.set_running_or_notify_cancel()
-    _tasks.add(task)
-    context = contextvars.copy_context()
-    threading.Thread(target=context.run, args=[run], name=name, daemon=True).start()
+    threading.Thread(target=task(name, run), name=name, daemon=True).start()
     return future
 
 
@@ -172,6 +184,7 @@ class Isolation(fixtures.Fixture):
         self.useFixture(
             fixtures.MonkeyPatch('threading.Thread.start', start_in_same_process)
         )
+        self.useFixture(green.Isolation())
         for name in ('internal_lock', 'internal_fair_lock'):
             scoped = functools.partial(_scoped_lock, getattr(lockutils, name))
             self.useFixture(fixtures.MockPatchObject(lockutils, name, scoped))

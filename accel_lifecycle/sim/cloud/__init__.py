@@ -14,7 +14,7 @@ The cloud patches much of the interpreter that it runs in. Start one per process
 and ``reset()`` it between tests.
 """
 
-from accel_lifecycle.sim import _native_threads  # noqa: F401
+from accel_lifecycle.sim import _concurrency  # noqa: F401
 
 # isort: split
 from accel_lifecycle.sim._runtime.channel import RemoteError

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping
 from concurrent import futures
 import dataclasses
+from importlib import metadata
 import json
-import multiprocessing
 import os
 import pathlib
+import socket
 import subprocess
 import sys
 import threading
@@ -77,7 +78,10 @@ class Cyborg(_web.Api):
     def __init__(
         self, folder: pathlib.Path, machine_of: Callable[[str], hardware.Machine]
     ) -> None:
-        super().__init__({'OpenStack-API-Version': 'accelerator 2.1'})
+        # Before 17, Cyborg takes any header that names the service for 2.0.
+        is_old = int(metadata.version('openstack-cyborg').partition('.')[0]) < 17
+        version = '2.1' if is_old else 'accelerator 2.1'
+        super().__init__({'OpenStack-API-Version': version})
         self.binds = tap.Tap(RuntimeError)
         self.app = self._forward
         self._folder = folder
@@ -139,7 +143,7 @@ class Cyborg(_web.Api):
 
     def _setUp(self) -> None:
         super()._setUp()
-        ours, theirs = multiprocessing.Pipe()
+        ours, theirs = socket.socketpair()
         module = 'accel_lifecycle.sim._cyborg'
         with theirs, open(self._folder / 'cyborg.log', 'a') as log:
             child = subprocess.Popen(

@@ -16,7 +16,7 @@ from nova.virt.libvirt import utils as libvirt_utils
 from oslo_config import cfg
 
 from accel_lifecycle.sim import libvirt
-from accel_lifecycle.sim._runtime import process
+from accel_lifecycle.sim._runtime import green, process
 
 _DRIVER = 'nova.virt.libvirt.driver.LibvirtDriver'
 _HOST = 'nova.virt.libvirt.host.Host'
@@ -55,11 +55,13 @@ class Hypervisors(fixtures.Fixture):
         self.useFixture(libvirt.Bindings())
 
         def connect(host: object, uri: str, read_only: bool) -> object:
-            return self._daemons[cfg.CONF.host].connect(process.checkpoint)
+            return self._daemons[cfg.CONF.host].connect(_give_way)
 
         replacements = {
             **{name: _answer(value) for name, value in _ANSWERS.items()},
             f'{_HOST}._connect': connect,
+            # eventlet's real threads could not share the daemon's green locks.
+            f'{_HOST}._wrap_libvirt_proxy': lambda host, target: target,
             f'{_DRIVER}.check_instance_shared_storage_remote': _is_own_file,
             f'{_DRIVER}._create_image': _create_disk,
             f'{_DRIVER}._live_snapshot': _snapshot_running,
@@ -74,6 +76,13 @@ class Hypervisors(fixtures.Fixture):
 
 def _answer(value: object) -> Callable[..., object]:
     return lambda *args, **kwargs: value
+
+
+def _give_way() -> None:
+    """Under eventlet, other threads get their turn during each call to libvirt."""
+    if green.is_patched():
+        time.sleep(0)
+    process.checkpoint()
 
 
 def _node_uuid() -> str:

@@ -1,7 +1,6 @@
 """The real Nova: its API, conductor and scheduler, with fake Glance and Neutron."""
 
-from collections.abc import Callable, Mapping
-from concurrent import futures
+from collections.abc import Mapping
 import contextlib
 import functools
 from importlib import metadata
@@ -21,12 +20,11 @@ from nova.db.main import models as main_models
 from nova.scheduler.client import report
 from nova.tests import fixtures as nova_fixtures
 from oslo_config import cfg
-from oslo_context import context as oslo_context
 from oslo_log import log
 from paste import deploy
 
 from accel_lifecycle.sim._runtime import config, database, keystone, process
-from accel_lifecycle.sim.cloud import _steering, _web
+from accel_lifecycle.sim.cloud import _spawning, _steering, _web
 
 IMAGE = nova_fixtures.GlanceFixture.image1['id']
 
@@ -112,9 +110,9 @@ class Nova(_web.Api):
 
     def _start_compute(self) -> Any:
         """Start nova-compute in the current process, and map it to the cell."""
-        compute = service.Service.create(
-            binary='nova-compute', topic_alt=rpcapi.RPC_TOPIC_ALT
-        )
+        second_topic = getattr(rpcapi, 'RPC_TOPIC_ALT', None)
+        options = {'topic_alt': second_topic} if second_topic else {}
+        compute = service.Service.create(binary='nova-compute', **options)
         compute.start()
         with process.inside(None):
             objects.host_mapping.discover_hosts(context.get_admin_context())
@@ -169,20 +167,7 @@ class Nova(_web.Api):
             return self._report_clients[owner]
 
         self.stub_out(f'{report.__name__}.report_client_singleton', report_client)
-        self.stub_out('nova.thread_pool_factory.spawn_on', _spawn_on)
-
-
-def _spawn_on(
-    pool: object, function: Callable[..., Any], /, *args: Any, **kwargs: Any
-) -> futures.Future[Any]:
-    request_context = oslo_context.get_current()
-
-    def run() -> Any:
-        if request_context:
-            request_context.update_store()
-        return function(*args, **kwargs)
-
-    return process.spawn(getattr(function, '__name__', 'task'), run)
+        self.useFixture(_spawning.AsTasks())
 
 
 def _load_api(endpoints: Mapping[str, str]) -> Any:

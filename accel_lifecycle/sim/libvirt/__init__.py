@@ -1,6 +1,6 @@
 """A libvirt daemon for a simulated machine, built on the fake in Nova's tests."""
 
-from accel_lifecycle.sim import _native_threads  # noqa: F401
+from accel_lifecycle.sim import _concurrency  # noqa: F401
 
 # isort: split
 from accel_lifecycle.sim.libvirt._bindings import Bindings

@@ -1,0 +1,72 @@
+"""Run functional tests on whichever Nova, Cyborg and Placement are installed.
+
+usage: releases.py [REGEX...]
+
+Without a pattern for the tests' ids, the core operations run. They run in this
+process, since eventlet has to patch it before a test runner has started.
+"""
+
+from accel_lifecycle.sim import _concurrency
+
+# isort: split
+import collections
+from importlib import metadata
+import re
+import sys
+import unittest
+
+import check
+import testscenarios
+import testtools
+
+CORE = (
+    r'\(boot_and_delete-(nova_vgpu|cyborg_vgpu|cyborg_fpga|movable_fpga)\)',
+    r'\(migration_confirmed-(nova|movable)_vgpu\)',
+    r'\((same_host_reverted-nova_vgpu|migration_reverted-movable_fpga)\)',
+    r'\(resize_from_plain_is_refused-cyborg_vgpu\)',
+    r'\(hard_reboot-cyborg_vgpu\)',
+    r'\(host_reboot-(nova|cyborg|movable)_vgpu\)',
+    r'\(evacuate-(nova|cyborg|movable)_vgpu\)',
+    r'test_a_stuck_release_keeps_its_slot_until_it_succeeds\(nova',
+    r'test_foreign_mdevs_are_left_out_and_left_alone',
+    r'test_an_operators_disable_is_never_undone',
+)
+
+
+def describe() -> str:
+    names = ('nova', 'openstack-cyborg', 'openstack-placement')
+    versions = ', '.join(f'{name} {metadata.version(name)}' for name in names)
+    return f'{versions}; {"eventlet" if _concurrency.EVENTLET else "native threads"}'
+
+
+def select(patterns: list[str]) -> list[unittest.TestCase]:
+    """A pattern that matches nothing is an error, or a renamed test would drop out."""
+    found = unittest.defaultTestLoader.discover(
+        'accel_lifecycle/tests/functional', top_level_dir='.'
+    )
+    tests = list(testscenarios.generate_scenarios(found))
+    for pattern in patterns:
+        if not any(re.search(pattern, test.id()) for test in tests):
+            errors = ''.join(unittest.defaultTestLoader.errors)
+            sys.exit(f'{errors}No test matches {pattern}')
+    return [test for test in tests if any(re.search(p, test.id()) for p in patterns)]
+
+
+def run(test: unittest.TestCase) -> str:
+    result = testtools.TestResult()
+    test.run(result)
+    for _, report in (*result.errors, *result.failures):
+        print(report)
+    outcome = 'skipped' if result.skip_reasons else 'passed'
+    outcome = outcome if result.wasSuccessful() else 'failed'
+    print(f'{test.id()} ... {outcome}', flush=True)
+    return outcome
+
+
+def main(patterns: list[str]) -> int:
+    print(describe(), flush=True)
+    return check.report(collections.Counter(map(run, select(patterns or list(CORE)))))
+
+
+if __name__ == '__main__':
+    sys.exit(main(sys.argv[1:]))
