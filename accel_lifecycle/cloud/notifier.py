@@ -10,12 +10,11 @@ from oslo_context import context
 from oslo_log import log as logging
 import oslo_messaging
 
+from accel_lifecycle.conf import options
 from accel_lifecycle.model.change import Action, Change
 
 LOG = logging.getLogger(__name__)
 
-#: Not one of Nova's, whose consumers expect Nova's objects.
-TOPIC = 'accel_lifecycle_notifications'
 #: A new field raises the minor version, and any other change the major one.
 VERSION = '1.0'
 #: How many notifications may wait for the broker. Beyond that, the oldest go.
@@ -30,13 +29,17 @@ class Notifier:
     """
 
     def __init__(self, conf: cfg.ConfigOpts, host: str) -> None:
+        options.register_opts(conf)
+        # Not Nova's topics, whose consumers expect Nova's objects.
+        topics = list(filter(None, conf[options.GROUP].notification_topics))
         self._host = host
         self._notifier: Any = oslo_messaging.Notifier(
             oslo_messaging.get_notification_transport(conf),
             publisher_id=f'accel-lifecycle:{host}',
-            topics=[TOPIC],
+            topics=topics,
         )
-        self._enabled = bool({*conf.oslo_messaging_notifications.driver} - {'noop'})
+        drivers = {*conf.oslo_messaging_notifications.driver} - {'noop'}
+        self._enabled = bool(drivers and topics)
         self._lock = threading.Lock()
         self._backlog: collections.deque[tuple[Action, dict[str, Any]]] = (
             collections.deque(maxlen=BACKLOG)

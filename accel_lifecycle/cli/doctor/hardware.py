@@ -24,7 +24,8 @@ _ENABLE_IOMMU = (
     'line on an Intel host, and reboot.'
 )
 _ENABLE_VFS = (
-    'Enable them now and at every boot. For NVIDIA: /usr/lib/nvidia/sriov-manage -e {}'
+    'Start the accel-lifecycle-watch service, which enables them. Or, at every boot, '
+    'run /usr/lib/nvidia/sriov-manage -e {}'
 )
 
 

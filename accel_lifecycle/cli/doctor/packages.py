@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from importlib import metadata
 import sys
 
-from accel_lifecycle import _nova_alias
 from accel_lifecycle.cli.doctor.finding import Check, Finding, Status
 from accel_lifecycle.cli.doctor.site import Site
 from accel_lifecycle.conf import plugins
@@ -67,7 +66,7 @@ def _problems(site: Site) -> Iterator[Finding]:
 
 def _nova_alias_is_active() -> bool:
     modules = (getattr(finder, '__module__', '') for finder in sys.meta_path)
-    return _nova_alias.__name__ in modules
+    return 'accel_lifecycle._nova_alias' in modules
 
 
 def _check_version(service: str) -> Finding:

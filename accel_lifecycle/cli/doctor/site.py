@@ -13,6 +13,7 @@ from accel_lifecycle.conf import files
 from accel_lifecycle.conf.nova_devices import NovaDevices
 from accel_lifecycle.conf.settings import Settings
 from accel_lifecycle.devices.base import DeviceKind
+from accel_lifecycle.devices.programmable import ProgrammableFpga
 from accel_lifecycle.lifecycle import survey
 from accel_lifecycle.lifecycle.notes import Notes
 from accel_lifecycle.model.offer import Offer
@@ -97,7 +98,9 @@ class Site:
 
     @property
     def programs_fpgas(self) -> bool:
-        return any(hasattr(self.kinds.get(o.kind), 'program') for o in self.offers)
+        return any(
+            isinstance(self.kinds.get(o.kind), ProgrammableFpga) for o in self.offers
+        )
 
     def _load(
         self, own: Sequence[str], shared: Sequence[str] = (), *, is_nova: bool = False

@@ -412,6 +412,16 @@ class SwitchTest(DoctorTestCase):
             'lifecycle_pci_driver',
         )
 
+    def test_a_trait_that_we_do_not_report_is_named_with_its_successor(self):
+        self.machine.plug(hardware.inspur_fpga(CARD))
+        whitelist = '[pci]\npassthrough_whitelist = {"vendor_id": "1bd4"}'
+        self.write(drivers='pci_driver', cyborg=whitelist)
+        self.assertSwitch(
+            ['require CUSTOM_FPGA_PRODUCT_ID_A115, not CUSTOM_PCI_PRODUCT_ID_A115'],
+            [{'address': CARD, 'resource_class': 'CUSTOM_PCI'}],
+            'lifecycle_fpga_driver',
+        )
+
     def test_gpus_that_share_a_group_become_one_unit(self):
         self.machine.plug(hardware.gpu(CARD), hardware.gpu(OTHER, iommu_group=CARD))
         self.write(drivers='nvidia_gpu_driver')

@@ -13,6 +13,7 @@ import testtools
 from accel_lifecycle.cloud import notifier
 from accel_lifecycle.model.change import Action, Change
 
+TOPICS = '[accel_lifecycle]\nnotification_topics'
 # The broker takes the connection, and then never says a word.
 _WITH_A_SILENT_BROKER = """
 import sys
@@ -135,10 +136,16 @@ class NotifierTest(testtools.TestCase):
             [(m['event_type'], m['priority']) for _, _, m in self.sent],
         )
 
-    def test_without_a_driver_no_thread_starts(self):
-        for driver in ('', 'noop'):
+    def test_the_topics_are_ours_to_choose(self):
+        sender = self.build(extra=f'topics = novas\n{TOPICS} = one, two')
+        sender.notify(change())
+        self.drain()
+        self.assertEqual(['one.info', 'two.info'], [sent[0] for sent in self.sent])
+
+    def test_without_a_driver_or_a_topic_no_thread_starts(self):
+        for driver, extra in (('', ''), ('noop', ''), ('messagingv2', f'{TOPICS} =')):
             with mock.patch.object(threading, 'Thread') as thread:
-                self.build(driver).notify(change())
+                self.build(driver, extra).notify(change())
             thread.assert_not_called()
 
     def test_an_outage_drops_the_oldest_and_says_so_once(self):

@@ -116,6 +116,8 @@ class ApplyTest(LeftoversTestCase):
         self.hypervisor.stop('old')
         self.sweep()
         self.assertLeft(OLD)
+        # A claim of ours would keep the guest from starting with it again.
+        self.assertEqual((), self.bench.ledger.read().claims)
         self.hypervisor.remove('old')
         self.sweep()
         self.assertDone()
