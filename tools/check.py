@@ -60,6 +60,10 @@ def main(argv: list[str]) -> int:
     counts: collections.Counter[str] = collections.Counter()
     for name in argv[:split]:
         counts += lint() if name == 'lint' else run_suite(name, argv[split + 1 :])
+    return report(counts)
+
+
+def report(counts: collections.Counter[str]) -> int:
     skipped = f', {counts["skipped"]} skipped' if counts['skipped'] else ''
     print(f'{counts["passed"]} passed, {counts["failed"]} failed{skipped}')
     return 1 if counts['failed'] else 0

@@ -65,7 +65,7 @@ class Control:
             step = (
                 'Look for the cause in the kernel log.'
                 if direct or isinstance(error, OSError | ValueError | errors.Error)
-                else 'Check that the rootwrap filter for accel-lifecycle is installed.'
+                else 'Check that sudo and rootwrap let this user start privsep-helper.'
             )
             raise errors.DeviceError(f'{failure} {step}') from error
 

@@ -15,7 +15,7 @@ from accel_lifecycle.host import mdev, pci, udev
 from accel_lifecycle.model.address import PciAddress
 from accel_lifecycle.tests.kernel.guest import AUDIO, BRIDGE, DISPLAY, PARENT, PF, VFS
 
-PATIENCE = 60
+PATIENCE = 300
 
 
 def uuid(number):

@@ -142,14 +142,17 @@ class PciBus:
                 spec.driver = None
             pf.vfs.append(self.add(spec, physfn=pf))
             self._files.put(f'{pf.path}/virtfn{index}', tree.Link(pf.vfs[-1].path))
+            self._files.announce('change', 'pci', pf.vfs[-1].path)
         self._files.set_text(f'{pf.path}/sriov_numvfs', str(count))
+        if count:
+            self._files.announce('change', 'pci', pf.path)
 
     def _remove_vfs(self, pf: Device) -> None:
         if not pf.vfs:
             return
-        while pf.vfs:
-            vf = pf.vfs.pop()
-            self._files.remove(f'{pf.path}/virtfn{len(pf.vfs)}')
+        vfs, pf.vfs = pf.vfs, []
+        for index, vf in enumerate(vfs):
+            self._files.remove(f'{pf.path}/virtfn{index}')
             self.remove(vf)
         self._files.set_text(f'{pf.path}/sriov_numvfs', '0')
 

@@ -90,7 +90,7 @@ class FilterTest(base.TestCase):
         self.assertEqual('root-helper', helper)
         return command
 
-    def test_it_admits_our_daemon_and_nothing_more(self):
+    def test_it_matches_our_daemon_and_nothing_more(self):
         command = self.command()
 
         self.assertTrue(self.admits(command))
