@@ -164,7 +164,7 @@ def _session(nova: ServiceConfig, group: str, timeout: float) -> Any:
         session = loading.load_session_from_conf_options(
             nova.conf, group, auth=auth, timeout=timeout
         )
-    except cfg.NoSuchOptError:
+    except (cfg.NoSuchOptError, cfg.NoSuchGroupError):
         # Its message has the rest of the value, which may be a password.
         raise errors.ConfigError(
             f'A value in [{group}] has a $ that names no option. Write $$ for a dollar '
