@@ -55,7 +55,11 @@ def _repair(
     is_arq = finding.code in _findings.ARQ_CODES
     hosts = {each.host for each in related}
     snapshot = reader.look(
-        {node.node for node in reader.nodes.values() if node.host in hosts},
+        {
+            node.node
+            for node in reader.nodes.values()
+            if any(map(node.is_called, hosts))
+        },
         arqs={each.item for each in related if each.code.endswith('-arq')},
     )
     if failed := [each.reason for each in snapshot.unchecked if each.failed]:

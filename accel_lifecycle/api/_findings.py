@@ -371,7 +371,7 @@ class _Comparison:
         if changed is None:
             return 'Its age is unknown.'
         if self._snapshot.age(changed) < self._min_age:
-            return f'It is less than {self._min_age:g} s old. Run audit again later.'
+            return f'It is less than {self._min_age:g} s old. Run audit --fix later.'
         return ''
 
     def _unverifiable(self, node: str, server: str) -> str:

@@ -51,6 +51,12 @@ class Snapshot:
     def _pool_by_place(self) -> Mapping[tuple[str, str], Pool]:
         return {(pool.node, pool.address): pool for pool in self.pools}
 
+    @cached_property
+    def _node_by_name(self) -> Mapping[str, str]:
+        nodes = self.nodes.values()
+        short = {node.node.partition('.')[0]: node.node for node in nodes}
+        return short | {node.host: node.node for node in nodes}
+
     def pool_at(self, node: str, *addresses: str) -> Pool | None:
         found = (self._pool_by_place.get((node, address)) for address in addresses)
         return next(filter(None, found), None)
@@ -67,9 +73,7 @@ class Snapshot:
         return None
 
     def node_called(self, name: str) -> str:
-        if name in self.nodes:
-            return name
-        return next((n.node for n in self.nodes.values() if n.is_called(name)), name)
+        return name if name in self.nodes else self._node_by_name.get(name, name)
 
     def host_of(self, node: str) -> str:
         return self.nodes[node].host if node in self.nodes else node

@@ -88,7 +88,7 @@ def _card(
         used = sum(h.amount for h in holders if h.server) - stuck
         if snapshot.has_placement and pool.total:
             reserved = pool.total
-            reason = reason or 'Placement has no provider for it. Run audit.'
+            reason = reason or 'Placement has no provider for it.'
     unused = max(0, pool.total - used)
     return Card(
         name=pool.name,

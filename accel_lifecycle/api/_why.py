@@ -58,15 +58,14 @@ def explain(reader: Reader, request: Request, project: str | None) -> Explanatio
         elif not server.fault:
             reasons.append(('fault', f'{state} Nova recorded no fault.'))
 
-    if reader.clients and snapshot.has_placement:
+    if reader.clients and snapshot.has_placement and not is_placed:
         with _reader.attempt(snapshot.unchecked, reader.clients.placement):
             search = Search(reader.clients, snapshot, request)
             pools = search.pools
-            if not (request.faults or is_placed):
+            if not request.faults:
                 reasons += search.reasons()
-        if not is_placed:
-            project = project or (server.project if server else None)
-            reasons += _over_quota(reader.clients, snapshot, request, project)
+        project = project or (server.project if server else None)
+        reasons += _over_quota(reader.clients, snapshot, request, project)
 
     needs = [str(group) for group in request.groups]
     if request.host.required or request.host.forbidden:

@@ -6,7 +6,7 @@ import logging
 import sys
 from typing import Any
 
-from cliff import app, commandmanager
+from cliff import app, command, commandmanager
 
 from accel_lifecycle import errors
 from accel_lifecycle.cli import text
@@ -56,6 +56,11 @@ class App(app.App):
         if not self.options.debug:
             for handler in logging.getLogger().handlers:
                 handler.addFilter(_without_traceback)
+
+    def prepare_to_run_command(self, cmd: command.Command) -> None:
+        # To name a command's package in help that is not being shown, cliff would
+        # read the file list of every package, which takes as long as all the rest.
+        vars(cmd)['get_epilog'] = str
 
     def interact(self) -> None:
         """There is no interactive mode: with no command, show which there are."""

@@ -17,7 +17,7 @@ class Progress:
     ) -> None:
         self._stream = stream
         self._clock = clock
-        self._due = clock() + _QUIET_FOR
+        self._due = clock() + (_QUIET_FOR if stream.isatty() else _LOG_INTERVAL)
         self._width = 0
 
     def show(self, what: str, done: int, total: int) -> None:

@@ -34,10 +34,11 @@ class Query(prose.ProseLister):
 
     @contextlib.contextmanager
     def inspector(self) -> Iterator[api.Inspector]:
+        cloud = self.connect()
         progress = Progress(self.app.stderr)
         try:
             yield api.Inspector(
-                self.connect(),
+                cloud,
                 config_files=self.files(),
                 progress=progress.show if self.app.options.verbose_level else None,
             )

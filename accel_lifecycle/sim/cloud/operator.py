@@ -39,7 +39,8 @@ def write_clouds_yaml(cloud: sim.Cloud) -> pathlib.Path:
 def write_virsh(host: sim.Host) -> pathlib.Path:
     """Write a virsh that shows the host's domains as they are now.
 
-    Return its folder, for ``PATH``. Call this again after a change.
+    Return its folder, for ``PATH``. On ``PYTHONPATH``, it also hides any real libvirt
+    module. Call this again after a change.
     """
     folder = host.folder / 'usr/bin'
     domains = host.folder / 'run/domains'
@@ -50,6 +51,7 @@ def write_virsh(host: sim.Host) -> pathlib.Path:
     if not virsh.exists():
         virsh.write_text(_VIRSH.format(domains=shlex.quote(str(domains))))
         virsh.chmod(0o755)
+        (folder / 'libvirt.py').write_text("raise ImportError('Use virsh.')\n")
 
     listed = {d.UUIDString(): d for d in host.libvirt.connect().listAllDomains()}
     for uuid, domain in listed.items():

@@ -28,7 +28,7 @@ mdev, and compute2 a leaked allocation. In another terminal:
 To be on compute1, and so see its sysfs, libvirt and ledger as well:
 
   HOST={host}
-  export PATH="$HOST/usr/bin:$PATH"
+  export PATH="$HOST/usr/bin:$PATH" PYTHONPATH="$HOST/usr/bin"
   accel-lifecycle who compute1 --config-file "$HOST/etc/nova/nova.conf"
   accel-lifecycle audit --config-file "$HOST/etc/nova/nova.conf"
 
@@ -68,9 +68,12 @@ def _populate(cloud: sim.Cloud, checkpoint: Callable[[], None]) -> None:
     boot(vgpu, second, 'notebook').stop()
     boot(vgpu, first, 'training').migrate(second)
     boot(fpga, first, 'encoder')
-    boot(fpga, second, 'crasher').act(
-        'os-resetState', {'state': 'error'}, user=sim.ADMIN
-    )
+    crasher = boot(fpga, second, 'crasher')
+    with (
+        second.libvirt.tap.fail('domain.create'),
+        contextlib.suppress(sim.OperationFailed),
+    ):
+        crasher.hard_reboot()
 
     first.machine.create_mdev(script.T4, script.VGPU_TYPE, str(uuid.uuid4()))
     card = cloud.placement.providers()[f'{second.name}_{script.T4}']

@@ -66,7 +66,7 @@ class DemoTest(testtools.TestCase):
         )
         demo.send_signal(signal.SIGINT)
 
-        self.assertEqual('', tried.stderr)
+        self.assertNotIn('[bad-', tried.stderr)
         for expected in (
             'Verdict: no leak',
             'orphan-allocation',

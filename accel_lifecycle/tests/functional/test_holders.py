@@ -150,6 +150,32 @@ class HoldersTest(queries.TestCase):
         self.assertEqual((), inspector.audit().findings)
         self.assertEqual((), self.inspector(server.host).audit().findings)
 
+    def test_mdevs_of_cyborgs_nvidia_driver(self):
+        self.cloud.cyborg.patch(f'{__package__}.cyborg_side:own_drivers')
+        host = self.add_host(
+            device_spec=[],
+            drivers=['nvidia_gpu_driver'],
+            cyborg_conf={
+                'gpu_devices': {'enabled_vgpu_types': TYPE},
+                f'vgpu_{TYPE}': {'device_addresses': T4},
+            },
+        )
+        server = self.cloud.boot(self.cyborg_flavor({'resources:VGPU': '1'}))
+
+        for inspector in (self.inspector(), self.inspector(host)):
+            (holder,) = inspector.who().holders
+            self.assertEqual(tuple(self.devices(server)), holder.devices)
+            self.assertEqual(
+                {('compute1', T4): (4, 1, 0, 3)}, amounts(inspector.status())
+            )
+            self.assertEqual((), inspector.audit().findings)
+
+        arq = self.bind_arq(host)
+        (repair,) = inspector.fix(inspector.audit(min_age=0), min_age=0)
+
+        self.assertEqual((arq, 'deleted'), (repair.finding.item, repair.outcome))
+        self.assertEqual(self.assertHas(server, host), list(host.machine.mdevs()))
+
 
 class FormatsTest(queries.TestCase):
     def test_hostile_names_stay_text(self):
@@ -197,7 +223,7 @@ class FormatsTest(queries.TestCase):
         program = os.path.join(os.path.dirname(sys.executable), 'openstack')
 
         def run(*words):
-            command = [program, '--os-cloud', 'sim', 'accelerator', *words]
+            command = [program, '-q', '--os-cloud', 'sim', 'accelerator', *words]
             return subprocess.run(command, capture_output=True, text=True)
 
         status, audit = run('status'), run('audit', '-f', 'value', '-c', 'code')
