@@ -41,7 +41,8 @@ def disabled_cards(snapshot: Snapshot, clients: Clients | None) -> set[str]:
         return set()
     places = set()
     with _reader.attempt(snapshot.unchecked, clients.cyborg, 'disabled devices', False):
-        version = {'OpenStack-API-Version': 'accelerator 2.3'}
+        # Before 17, Cyborg takes only a bare number.
+        version = {'OpenStack-API-Version': '2.3'}
         for device in clients.cyborg.listing('/devices', 'devices', headers=version):
             if device.get('status') == 'maintaining':
                 places.add((snapshot.node_called(device['hostname']), _address(device)))

@@ -3,7 +3,9 @@
 import codecs
 from collections.abc import Sequence
 import os
+import re
 import socket
+import stat
 
 from oslo_config import cfg
 
@@ -19,13 +21,19 @@ def parse(paths: Sequence[str]) -> cfg.ConfigOpts:
     try:
         conf([], default_config_files=list(paths), default_config_dirs=[])
     except cfg.Error as error:
-        raise errors.ConfigError(f'{error}. Correct that line.') from error
+        # The message ends with the line itself, which may have a password.
+        cause = re.sub(r""": ['"].*""", '', str(error), flags=re.DOTALL)
+        raise errors.ConfigError(f'{cause}. Correct that line.') from None
     return conf
 
 
 def _check_text(path: str) -> None:
     """oslo.config, and so the services, fail on these with a riddle."""
     try:
+        if stat.S_ISFIFO(os.stat(os.path.expanduser(path)).st_mode):
+            raise errors.ConfigError(
+                f'{path} is a pipe, which can be read only once. Give a regular file.'
+            )
         with open(os.path.expanduser(path), 'rb') as file:
             content = file.read()
         if content.startswith(codecs.BOM_UTF8):

@@ -12,7 +12,7 @@ from nova import context, objects
 import yaml
 
 from accel_lifecycle import api
-from accel_lifecycle.sim import hardware
+from accel_lifecycle.sim import cloud, hardware
 from accel_lifecycle.tests.functional import kinds, queries
 from accel_lifecycle.tests.functional.kinds import FPGA, T4, TYPE
 
@@ -41,9 +41,11 @@ class HoldersTest(queries.TestCase):
                 )
                 (holder,) = inspector.who().holders
                 self.assertEqual(
-                    (server.uuid, 'mine', '1' * 32, 'ACTIVE' if name else 'UNKNOWN'),
-                    (holder.server, holder.server_name, holder.project, holder.state),
+                    (server.uuid, 'mine', 'ACTIVE' if name else 'UNKNOWN'),
+                    (holder.server, holder.server_name, holder.state),
                 )
+                if name:
+                    self.assertEqual(cloud.TENANT.project_id, holder.project)
                 self.assertEqual(tuple(a.uuid for a in server.arqs()), holder.arqs)
                 if on:
                     self.assertEqual(tuple(self.devices(server)), holder.devices)

@@ -32,7 +32,7 @@ class WhyTest(queries.TestCase):
         worker = self.cloud.boot(flavor, name='worker')
         crasher = self.cloud.boot(flavor, name='crasher')
         with host.libvirt.tap.fail('domain.create'):
-            self.assertFails('', crasher.hard_reboot)
+            self.assertFails('injected', crasher.hard_reboot)
         third = self.assertFails('No valid host', self.cloud.boot, flavor, name='third')
 
         found = self.assertWhy(['fault', 'in-use'], third.uuid, on=host)
