@@ -44,6 +44,8 @@ class Libvirt:
     def __init__(self, driver: Any, timeout: float) -> None:
         self._driver = driver
         self._timeout = timeout
+        # The mdevs that libvirt is creating, whether or not we still wait for that.
+        self._starting: list[str] = []
 
     def domains(self) -> list[Domain]:
         return self._call('list the domains', lambda: list(self._domains()))
@@ -61,16 +63,24 @@ class Libvirt:
 
     def start_mdev(self, device: Device) -> None:
         def start() -> None:
-            if (defined := self._find(device)) is not None and defined.isPersistent():
-                self._host.device_start(defined)
-            else:
-                parent = node_device_name(device.parent)
-                self._driver._create_mdev(parent, device.type_id, uuid=device.uuid)
+            self._starting.append(device.uuid)
+            try:
+                defined = self._find(device)
+                if defined is not None and defined.isPersistent():
+                    self._host.device_start(defined)
+                else:
+                    parent = node_device_name(device.parent)
+                    self._driver._create_mdev(parent, device.type_id, uuid=device.uuid)
+            finally:
+                self._starting.remove(device.uuid)
 
         self._call(f'create {device}', start)
 
     def undefine_mdev(self, device: Device) -> None:
         def undefine() -> None:
+            # Without its claim, an mdev that appears later would be foreign for good.
+            if device.uuid in self._starting:
+                raise TimeoutError('it is still being created')
             with unless_gone('VIR_ERR_NO_NODE_DEVICE'):
                 if (found := self._find(device)) is not None and found.isPersistent():
                     found.undefine()
