@@ -89,11 +89,11 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
         cache = self.virtapi.reportclient._provider_tree
         nova_inventory.forget_cyborgs_providers(provider_tree, cache, nodename)
         super().update_provider_tree(provider_tree, nodename, *args, **kwargs)
-        self._accel.manager.report_inventory(
-            nova_inventory.TreeInventory(
-                provider_tree, nodename, self._accel.allocations
-            )
+        inventory = nova_inventory.TreeInventory(
+            provider_tree, nodename, self._accel.allocations
         )
+        inventory.mark_vgpus_as_novas()
+        self._accel.manager.report_inventory(inventory)
 
     def _get_gpu_inventories(self) -> Any:
         self._novas_vgpus.count()
@@ -289,7 +289,15 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
         outfit = self._accel.outfit
         if not (outfit and accel_info):
             return accel_info
-        return [arq for arq in accel_info if arq['uuid'] not in outfit.arqs]
+        left = [arq for arq in accel_info if arq['uuid'] not in outfit.arqs]
+        # Up to 33, Nova would start the guest with none of these devices.
+        if not hasattr(super(), '_allocate_cyborg_mdevs') and any(
+            arq['attach_handle_type'] == 'MDEV' for arq in left
+        ):
+            raise exception.InternalError(
+                'This Nova cannot attach the mdev of an ARQ. Add arq to enabled_hooks.'
+            )
+        return left
 
     # Operations after which a device may be unwanted
 

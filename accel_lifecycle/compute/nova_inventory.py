@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import os_traits
 from oslo_log import log as logging
 
 from accel_lifecycle import errors
@@ -25,6 +26,11 @@ class TreeInventory:
         self._vgpu_providers = {
             parent: name for name in names if (parent := allocations.vgpu_parent(name))
         }
+
+    def mark_vgpus_as_novas(self) -> None:
+        """Nova does so itself from 34. A flavor needs it to avoid Cyborg's vGPUs."""
+        for name in self._vgpu_providers.values():
+            self._tree.add_traits(name, os_traits.OWNER_NOVA)
 
     def add_host_trait(self, trait: str) -> None:
         self._tree.add_traits(self._node, trait)
