@@ -130,6 +130,18 @@ class Cyborg:
         found = self._service.get(_ARQS, 'arqs', params={'instance': server})
         return [r for r in map(ArqRecord.parse, found) if r.server == server]
 
+    def unbound_arqs(self, profile: str) -> set[str]:
+        """The ARQs that our own project has made for a profile, and never bound."""
+        found = self._service.get(_ARQS, 'arqs')
+        project = self._service.project_id()
+        return {
+            each['uuid']
+            for each in found
+            if project
+            and each.get('project_id') == project
+            and (each['state'], each['device_profile_name']) == (INITIAL, profile)
+        }
+
     def delete_arq(self, uuid: str) -> None:
         """One at a time, since Cyborg deletes none of a list if one is missing."""
         self._service.request('DELETE', _ARQS, allow=[404], params={'arqs': uuid})

@@ -31,6 +31,9 @@ class Connection(libvirt.Connection):  # type: ignore[misc]
         self._session = session
         self._daemon = session.daemon
 
+    def close(self) -> int:
+        return 0
+
     def getInfo(self) -> list[object]:
         # Nova's fake gives KiB here, where libvirt gives MiB.
         arch, memory, *cpus = super().getInfo()
