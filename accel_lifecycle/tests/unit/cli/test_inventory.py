@@ -140,7 +140,7 @@ class InventoryTest(base.BenchTestCase):
         for content, *words in (
             (good + b'device_spec = {"adress": "x"}', 'device_spec', 'adress'),
             (good + b'enabled_hooks = vgpu', 'enabled_hooks', 'vgpu'),
-            (good + b'just words', 'just words'),
+            (good + b'just words', 'service.conf:9', "'='"),
             (good + b'# caf\xe9', 'UTF-8'),
             (codecs.BOM_UTF8 + good, 'byte-order mark'),
             (good.decode().encode('utf-16'), 'UTF-16'),
