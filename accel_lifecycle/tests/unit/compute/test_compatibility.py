@@ -1,6 +1,7 @@
 """Start-up on a Nova that has changed, played by editing the installed one."""
 
 import ast
+import functools
 import pathlib
 import subprocess
 import sys
@@ -14,14 +15,6 @@ from accel_lifecycle import compute
 from accel_lifecycle.compute import compatibility
 
 NOVA = """
-import functools
-
-def locked(method):
-    @functools.wraps(method)
-    def wrapper(*args, **kwargs):
-        return method(*args, **kwargs)
-    return wrapper
-
 class Host:
     def list_domains(self, only_running=True): pass
 
@@ -37,12 +30,23 @@ class Driver:
 USED = {'_create': (1, 'uuid'), '_host.list_domains': (0, 'only_running'), 'tree': None}
 
 
+def locked(method):
+    """A library's decorator, such as oslo.concurrency's."""
+
+    @functools.wraps(method)
+    def wrapper(*args, **kwargs):
+        return method(*args, **kwargs)
+
+    return wrapper
+
+
 def nova(*edits, name='nova.virt.example'):
     source = NOVA
     for old, new in edits:
         assert old in source, old
         source = source.replace(old, new)
     module = types.ModuleType(name)
+    module.locked = locked
     exec(source, vars(module))
     return module
 
