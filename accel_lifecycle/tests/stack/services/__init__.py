@@ -1,0 +1,1 @@
+"""The simulated cloud, with production services in place of its stand-ins."""

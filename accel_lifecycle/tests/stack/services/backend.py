@@ -1,0 +1,18 @@
+"""What every OpenStack service stands on."""
+
+import pathlib
+
+import fixtures
+
+from accel_lifecycle.tests.stack.services import keystone, mariadb, rabbitmq
+
+
+class Backend(fixtures.Fixture):
+    def _setUp(self):
+        folder = pathlib.Path(self.useFixture(fixtures.TempDir()).path)
+        self.rabbitmq = self.useFixture(rabbitmq.RabbitMQ(folder))
+        self.mariadb = self.useFixture(mariadb.MariaDB(folder))
+        self.keystone = self.useFixture(
+            keystone.Keystone(folder, self.mariadb.create_database('keystone'))
+        )
+        self.rabbitmq.node.wait_for_port()
