@@ -123,7 +123,10 @@ class Cyborg:
 
     def arq(self, uuid: str) -> ArqRecord | None:
         reply = self._service.request('GET', f'{_ARQS}/{uuid}', allow=[404])
-        return None if reply.status == 404 else ArqRecord.parse(reply.body)
+        if reply.status == 404:
+            self._check_not_hidden(uuid)
+            return None
+        return ArqRecord.parse(reply.body)
 
     def arqs_of(self, server: str) -> list[ArqRecord]:
         """Slow in a large cloud, where Cyborg loads every ARQ. Prefer :meth:`arq`."""
@@ -144,7 +147,11 @@ class Cyborg:
 
     def delete_arq(self, uuid: str) -> None:
         """One at a time, since Cyborg deletes none of a list if one is missing."""
-        self._service.request('DELETE', _ARQS, allow=[404], params={'arqs': uuid})
+        reply = self._service.request(
+            'DELETE', _ARQS, allow=[404], params={'arqs': uuid}
+        )
+        if reply.status == 404:
+            self._check_not_hidden(uuid)
 
     def is_disabled(self, host: str, card: PciAddress) -> bool:
         """Whether an operator has run ``device disable`` on one of our devices."""
@@ -171,6 +178,17 @@ class Cyborg:
                 'for it.'
             )
         return list(reply.body['devices'])
+
+    def _check_not_hidden(self, uuid: str) -> None:
+        """Only to an admin does a 404 mean that the ARQ has gone."""
+        roles = self._service.roles()
+        if roles is not None and 'admin' not in roles:
+            raise Refused(
+                f'Cyborg does not show ARQ {uuid}, and hides those of other projects '
+                'from all but an admin. Give our credentials the admin and service '
+                'roles.',
+                404,
+            )
 
     def _version(self, number: str) -> dict[str, str]:
         return {_VERSION: self._version_prefix + number}
