@@ -83,7 +83,12 @@ class Libvirt:
                 raise TimeoutError('it is still being created')
             with unless_gone('VIR_ERR_NO_NODE_DEVICE'):
                 if (found := self._find(device)) is not None and found.isPersistent():
-                    found.undefine()
+                    try:
+                        found.undefine()
+                    except Exception as error:
+                        # libvirt notices an earlier undefine only seconds later.
+                        if 'No devices match' not in str(error):
+                            raise
 
         self._call(f'undefine {device}', undefine)
 
