@@ -7,7 +7,9 @@ from cyborg.conf import CONF
 from oslo_log import log as logging
 
 from accel_lifecycle import errors
-from accel_lifecycle.agent import objects
+
+# Cyborg finds the programmers by their base class, once they are imported.
+from accel_lifecycle.agent import objects, programmers  # noqa: F401
 from accel_lifecycle.agent.prompter import Prompter
 from accel_lifecycle.conf.settings import Settings
 from accel_lifecycle.lifecycle import survey

@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 from cyborg.accelerator.drivers.fpga import base
 from cyborg.conf import CONF
 from oslo_concurrency import lockutils
-from oslo_config import cfg
 from oslo_log import log as logging
 
 from accel_lifecycle import errors
@@ -21,8 +20,6 @@ from accel_lifecycle.model.offer import Handle
 
 LOG = logging.getLogger(__name__)
 
-_TIMEOUT = cfg.FloatOpt('program_timeout', default=50, min=0.1)
-
 
 class _Programmer:
     kind: ClassVar[str]
@@ -31,7 +28,6 @@ class _Programmer:
         """Raise on failure: Cyborg binds the ARQ whatever is returned."""
         # Cyborg builds a programmer for each call, and hands it nothing of ours.
         settings = Settings.load(CONF)
-        CONF.register_opt(_TIMEOUT, group='accel_lifecycle')
         kind = survey.load_kinds(settings, {})[self.kind]
         address = Handle(controlpath_id['cpid_info']).address
         if address is None or not isinstance(kind, ProgrammableFpga):
@@ -44,7 +40,7 @@ class _Programmer:
             kind.program(
                 kind.host.bus()[address],
                 image_file_path,
-                CONF.accel_lifecycle.program_timeout,
+                settings.program_timeout,
             )
         LOG.info('FPGA %s: programmed, as Cyborg asked', address)
         return True

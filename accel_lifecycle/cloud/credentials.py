@@ -20,15 +20,25 @@ def service(conf: cfg.ConfigOpts, name: str, timeout: float) -> Service:
     loading.register_session_conf_options(conf, options.GROUP)
     own = conf[options.GROUP]
     group = options.GROUP if own.auth_type or own.auth_section else _FALLBACK_GROUP
-    try:
-        auth = loading.load_auth_from_conf_options(conf, group)
-    except (exceptions.ClientException, cfg.Error) as error:
-        raise errors.ConfigError(
-            f'[{group}] auth_type = {conf[group].auth_type}: {error}. Correct the '
-            'credentials in that group.'
-        ) from error
+    auth = load_auth(conf, group)
     connect = functools.partial(_connect, conf, group, auth, _TYPES[name], timeout)
     return Service(name, connect, timeout)
+
+
+def load_auth(conf: cfg.ConfigOpts, group: str) -> Any:
+    """The group's plugin, if it names one. No error quotes a password."""
+    try:
+        return loading.load_auth_from_conf_options(conf, group)
+    except (cfg.NoSuchOptError, cfg.NoSuchGroupError):
+        # Its message has the rest of the value.
+        raise errors.ConfigError(
+            f'A value in [{group}] has a $ that names no option. Write $$ for a dollar '
+            'sign.'
+        ) from None
+    except (exceptions.ClientException, cfg.Error) as error:
+        raise errors.ConfigError(
+            f'[{group}] cannot be used: {error}. Correct the credentials there.'
+        ) from error
 
 
 def _connect(

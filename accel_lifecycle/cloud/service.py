@@ -76,6 +76,17 @@ class Service:
             )
         return body[key]
 
+    def project_id(self) -> str:
+        """The project of our credentials, once a request has been made with them."""
+        return str(self._proxy.get_project_id() or '') if self._proxy else ''
+
+    def roles(self) -> frozenset[str] | None:
+        """Those of our credentials, once used. None if their plugin does not tell."""
+        session = self._proxy.session if self._proxy else None
+        auth = getattr(session, 'auth', None)
+        get_access = getattr(getattr(auth, 'user_auth', auth), 'get_access', None)
+        return frozenset(get_access(session).role_names) if get_access else None
+
     def _next_step(self, status: int) -> str:
         if status in (401, 403):
             return (

@@ -122,7 +122,7 @@ class Adapter:
             return True
         with contextlib.suppress(errors.StateError):
             bindings = self.context.keeper.ledger.read().of(instance.uuid).bindings
-            return any(binding.movable and binding.usable for binding in bindings)
+            return any(binding.ours and binding.usable for binding in bindings)
         return False
 
     def forget(self, server: str) -> None:

@@ -11,9 +11,11 @@ from oslo_log import log as logging
 from accel_lifecycle import errors
 from accel_lifecycle.cloud import cyborg as api
 from accel_lifecycle.cloud.service import Refused
+from accel_lifecycle.compute.strays import Strays
 from accel_lifecycle.conf.settings import Settings
 from accel_lifecycle.host import bounded
 from accel_lifecycle.lifecycle.ledger import Ledger
+from accel_lifecycle.lifecycle.notes import Notes
 from accel_lifecycle.model.claim import Arq, Binding
 from accel_lifecycle.model.grant import Provider
 from accel_lifecycle.model.offer import split_provider_name
@@ -30,6 +32,9 @@ class Binder:
         self._cyborg = cyborg
         self._ledger = ledger
         self._timeout = settings.bind_timeout
+        self._strays = Strays(
+            cyborg, Notes(settings.state_path / 'compute/arqs'), self._timeout
+        )
         self._deleting = lockutils.Semaphores()
         # The keys of the sets that Cyborg may still be working on for us.
         self._pending: set[str] = set()
@@ -70,6 +75,11 @@ class Binder:
                     # Cyborg is up, so the other sets still stand a chance.
                     LOG.error('Will try again to delete ARQs: %s', error)
 
+    def repair(self) -> None:
+        """Delete all that is left over."""
+        self.delete_surrendered()
+        self._strays.delete()
+
     def _attempt(
         self,
         server: str,
@@ -79,33 +89,42 @@ class Binder:
         abandoned: threading.Event,
     ) -> Binding:
         self.delete_surrendered(server)
-        records = self._cyborg.create_arqs(profile, _PATIENCE)
-        if not records:
-            raise errors.AllocationError(
-                f'Device profile {profile!r} asks for no device. Correct the profile.'
-            )
-        binding = Binding(
-            server=server,
-            profile=profile,
-            arqs=tuple(record.arq for record in records),
-            movable=True,
-            since=int(time.time()),
-        )
-        self._pending.add(binding.key)
+        binding = self._create(server, profile)
         try:
-            self._ledger.put_binding(binding)
-            self._start(_targets(records, providers), server, project, abandoned)
+            self._start(_targets(binding.arqs, providers), server, project, abandoned)
             arqs = tuple(self._wait(arq, abandoned) for arq in binding.arqs)
             binding = dataclasses.replace(binding, arqs=arqs)
             self._ledger.put_binding(binding)
             _check(abandoned)
         except Exception:
-            self._pending.discard(binding.key)
             self._undo(binding)
             raise
         self._pending.discard(binding.key)
         LOG.info('Bound ARQs %s for server %s', _names(binding), server)
         return binding
+
+    def _create(self, server: str, profile: str) -> Binding:
+        """New ARQs, which are in the ledger and pending."""
+        with self._strays.creating(profile):
+            records = self._cyborg.create_arqs(profile, _PATIENCE)
+            if not records:
+                raise errors.AllocationError(
+                    f'Device profile {profile!r} asks for no device. Correct it.'
+                )
+            binding = Binding(
+                server=server,
+                profile=profile,
+                arqs=tuple(record.arq for record in records),
+                ours=True,
+                since=int(time.time()),
+            )
+            self._pending.add(binding.key)
+            try:
+                self._ledger.put_binding(binding)
+            except errors.StateError:
+                self._undo(binding)
+                raise
+            return binding
 
     def _start(
         self,
@@ -159,6 +178,7 @@ class Binder:
             _check(abandoned)
 
     def _undo(self, binding: Binding) -> None:
+        self._pending.discard(binding.key)
         try:
             self._ledger.put_binding(dataclasses.replace(binding, surrendered=True))
         except errors.StateError as error:
@@ -174,7 +194,7 @@ class Binder:
             known = {other.key for other in self._ledger.read().bindings}
             if binding.key in self._pending or (recorded and binding.key not in known):
                 return
-            if binding.movable:
+            if binding.ours:
                 # Not all(...) over a generator: each ARQ that can go, goes.
                 gone = [self._delete_arq(arq, binding) for arq in binding.arqs]
                 if not all(gone):
@@ -197,18 +217,18 @@ class Binder:
 
 
 def _targets(
-    records: Sequence[api.ArqRecord], providers: Sequence[Provider]
+    arqs: Sequence[Arq], providers: Sequence[Provider]
 ) -> list[tuple[Arq, str]]:
-    if {record.arq.group for record in records} != set(range(len(providers))):
+    if {arq.group for arq in arqs} != set(range(len(providers))):
         raise errors.AllocationError(
             'The device profile changed while its ARQs were made. Try again.'
         )
     return [
         (
-            dataclasses.replace(record.arq, provider=providers[record.arq.group].uuid),
-            split_provider_name(providers[record.arq.group].name)[0],
+            dataclasses.replace(arq, provider=providers[arq.group].uuid),
+            split_provider_name(providers[arq.group].name)[0],
         )
-        for record in records
+        for arq in arqs
     ]
 
 

@@ -41,11 +41,6 @@ def check_outfit(
 
 def check_move(new: Flavor, allocation: Allocation) -> None:
     """Refuse what would fail on the destination, while the server is still running."""
-    if new.cyborg_profile:
-        raise errors.AllocationError(
-            'Nova binds no ARQs in a resize, so the new flavor cannot have '
-            'accel:device_profile. Use a flavor with accel_lifecycle:device_profile.'
-        )
     if allocation.cyborg and not new.movable_profile:
         raise _unserved(allocation.cyborg[0])
 

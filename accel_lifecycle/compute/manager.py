@@ -166,7 +166,7 @@ class Manager:
         with contextlib.suppress(errors.StateError):
             for binding in ledger.read().of(server).bindings:
                 ledger.put_binding(
-                    dataclasses.replace(binding, movable=True, surrendered=True)
+                    dataclasses.replace(binding, ours=True, surrendered=True)
                 )
 
     def wait_for_parents(self, server: str) -> None:

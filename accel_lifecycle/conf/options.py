@@ -58,6 +58,13 @@ OPTS = [
         help='Seconds after the start of nova-compute during which a guest that is '
         'resumed after a host reboot waits for its card to appear.',
     ),
+    cfg.FloatOpt(
+        'program_timeout',
+        default=50,
+        min=0.1,
+        help='Seconds that cyborg-agent gives fpgaconf or xbmgmt. Keep it below '
+        "Cyborg's rpc_response_timeout and bind_timeout.",
+    ),
     cfg.ListOpt(
         'notification_topics',
         default=['accel_lifecycle_notifications'],

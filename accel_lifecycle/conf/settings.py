@@ -32,12 +32,12 @@ class Settings:
     bind_timeout: float
     device_timeout: float
     parent_timeout: float
+    program_timeout: float
     num_vfs: Mapping[PciAddress, int] = dataclasses.field(default_factory=dict)
     #: Empty if node descriptions are not ours to set.
     node_desc_format: str = ''
     metrics_address: tuple[str, int] | None = None
     root_helper: tuple[str, ...] = ()
-    notification_topics: tuple[str, ...] = ()
 
     @classmethod
     def load(cls, conf: cfg.ConfigOpts, nova: NovaDevices | None = None) -> 'Settings':
@@ -66,11 +66,11 @@ class Settings:
             bind_timeout=_seconds(conf, 'bind_timeout'),
             device_timeout=_seconds(conf, 'device_timeout'),
             parent_timeout=_seconds(conf, 'parent_timeout'),
+            program_timeout=_seconds(conf, 'program_timeout'),
             num_vfs=_num_vfs(_value(conf, 'num_vfs')),
             node_desc_format=_node_desc_format(conf),
             metrics_address=_metrics_address(conf),
             root_helper=_root_helper(_value(conf, 'root_helper')),
-            notification_topics=tuple(_value(conf, 'notification_topics')),
         )
 
 

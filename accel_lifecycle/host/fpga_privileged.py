@@ -1,19 +1,8 @@
 """What privsep runs as root for cyborg-agent, which programs FPGAs."""
 
-from oslo_privsep import capabilities, priv_context
+from accel_lifecycle.host import fpga_tools, privileged
 
-from accel_lifecycle.host import fpga_tools
-
-context = priv_context.PrivContext(
-    'accel_lifecycle',
-    cfg_section='accel_lifecycle_fpga_privsep',
-    pypath=f'{__name__}.context',
-    capabilities=[
-        capabilities.CAP_DAC_OVERRIDE,
-        capabilities.CAP_SYS_ADMIN,
-        capabilities.CAP_SYS_PTRACE,
-    ],
-)
+context = privileged.make_context(__name__)
 
 
 @context.entrypoint

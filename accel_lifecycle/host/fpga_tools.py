@@ -4,7 +4,6 @@ As in :mod:`operations`, each function checks its own arguments.
 """
 
 import contextlib
-import glob
 import os
 import shutil
 import signal
@@ -54,8 +53,9 @@ def program(tool: str, address: str, image: str, timeout: float) -> tuple[int, s
     )
     try:
         output, _ = process.communicate(timeout=min(timeout, _LONGEST_RUN))
-    except subprocess.TimeoutExpired:
-        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+    except Exception:
+        # The timeout, which under eventlet is no subprocess.TimeoutExpired.
+        with contextlib.suppress(Exception):
             os.killpg(process.pid, signal.SIGKILL)
             process.communicate(timeout=1)
         raise TimeoutError(f'{tool} did not finish within {timeout:g} s') from None
@@ -73,13 +73,7 @@ def holders(sysfs_root: str, address: str) -> list[str]:
         )
     if instance := sysfs.read_optional(f'{path}/instance'):
         nodes.add(f'/dev/xclmgmt{instance}')
-    found = []
-    proc = operations.proc_root(sysfs_root)
-    for link in glob.glob('[0-9]*/fd/*', root_dir=proc):
-        pid = link.partition('/')[0]
-        with contextlib.suppress(OSError):
-            if os.readlink(f'{proc}/{link}') in nodes:
-                found.append(f'{sysfs.read(f"{proc}/{pid}/comm")!r} (pid {pid})')
+    found = operations.processes_with(sysfs_root, nodes)
     if group := sysfs.link_name(f'{path}/iommu_group'):
         found += operations.holders(sysfs_root, group)
     return found

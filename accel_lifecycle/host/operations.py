@@ -30,7 +30,7 @@ def holders(sysfs_root: str, group: str) -> list[str]:
         for folder, under in (('vfio-dev', 'vfio/devices'), ('drm', 'dri')):
             names = _entries(f'{members}/{member}/{folder}')
             nodes.update(f'/dev/{under}/{name}' for name in names)
-    return _processes_with(sysfs_root, nodes)
+    return processes_with(sysfs_root, nodes)
 
 
 def remove_mdev(sysfs_root: str, uuid: str) -> None:
@@ -41,7 +41,7 @@ def remove_mdev(sysfs_root: str, uuid: str) -> None:
     group = sysfs.link_name(f'{path}/iommu_group')
     if group and _is_open(sysfs_root, group):
         # Once its holder has closed the group, procfs no longer says whose it is.
-        suspects = holders(sysfs_root, group) or _processes_with(
+        suspects = holders(sysfs_root, group) or processes_with(
             sysfs_root, ['anon_inode:[vfio-device]']
         )
         who = ' or '.join(suspects) or 'a process that we cannot see'
@@ -95,7 +95,7 @@ def _beside(sysfs_root: str, path: str) -> str:
     return os.path.join(os.path.dirname(sysfs_root), path)
 
 
-def _processes_with(sysfs_root: str, nodes: Collection[str]) -> list[str]:
+def processes_with(sysfs_root: str, nodes: Collection[str]) -> list[str]:
     found = []
     proc = proc_root(sysfs_root)
     for pid in filter(str.isdigit, _entries(proc)):

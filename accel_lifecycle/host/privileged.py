@@ -1,4 +1,4 @@
-"""Everything that privsep runs as root for us. The caller cannot choose a path."""
+"""What privsep runs as root for nova-compute and watch. None takes a path."""
 
 from oslo_privsep import capabilities, priv_context
 
@@ -21,17 +21,22 @@ class _Context(priv_context.PrivContext):
         return command[:first] + command[command.index('--privsep_context') :]
 
 
-context = _Context(
-    'accel_lifecycle',
-    cfg_section='accel_lifecycle_privsep',
-    pypath=f'{__name__}.context',
-    # To write attributes, and to see which files other users' processes have open.
-    capabilities=[
-        capabilities.CAP_DAC_OVERRIDE,
-        capabilities.CAP_SYS_ADMIN,
-        capabilities.CAP_SYS_PTRACE,
-    ],
-)
+def make_context(module: str) -> priv_context.PrivContext:
+    """The context of the entry points in a module, which must call it ``context``."""
+    return _Context(
+        'accel_lifecycle',
+        cfg_section='accel_lifecycle_privsep',
+        pypath=f'{module}.context',
+        # To write attributes, and to see which files other users' processes have open.
+        capabilities=[
+            capabilities.CAP_DAC_OVERRIDE,
+            capabilities.CAP_SYS_ADMIN,
+            capabilities.CAP_SYS_PTRACE,
+        ],
+    )
+
+
+context = make_context(__name__)
 
 
 @context.entrypoint

@@ -40,8 +40,8 @@ class Binding:
     server: str
     profile: str
     arqs: tuple[Arq, ...]
-    #: We made the ARQs, so they are ours to delete. Otherwise they are Nova's.
-    movable: bool
+    #: The ARQs are ours to delete: we made them, or Nova has finished with them.
+    ours: bool
     #: The set is on its way out, and is never used again.
     surrendered: bool = False
     #: When we made the ARQs, in seconds since the epoch.

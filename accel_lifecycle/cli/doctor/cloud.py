@@ -154,33 +154,22 @@ def _group(nova: ServiceConfig) -> str:
 
 
 def _session(nova: ServiceConfig, group: str, timeout: float) -> Any:
-    from keystoneauth1 import exceptions, loading
-    from oslo_config import cfg
+    from keystoneauth1 import loading
+
+    from accel_lifecycle.cloud import credentials
 
     loading.register_auth_conf_options(nova.conf, group)
     loading.register_session_conf_options(nova.conf, group)
-    try:
-        auth = loading.load_auth_from_conf_options(nova.conf, group)
-        session = loading.load_session_from_conf_options(
-            nova.conf, group, auth=auth, timeout=timeout
-        )
-    except (cfg.NoSuchOptError, cfg.NoSuchGroupError):
-        # Its message has the rest of the value, which may be a password.
-        raise errors.ConfigError(
-            f'A value in [{group}] has a $ that names no option. Write $$ for a dollar '
-            'sign.'
-        ) from None
-    except (exceptions.ClientException, cfg.Error) as error:
-        raise errors.ConfigError(
-            f'[{group}] cannot be used: {error}. Correct the credentials there.'
-        ) from error
+    auth = credentials.load_auth(nova.conf, group)
     if auth is None:
         raise errors.ConfigError(
             f'nova.conf has no credentials in [{options.GROUP}] or [service_user], so '
             'nova-compute cannot reach Cyborg. Add those of a user with the admin and '
             'service roles to either group.'
         )
-    return session
+    return loading.load_session_from_conf_options(
+        nova.conf, group, auth=auth, timeout=timeout
+    )
 
 
 def _as_nova(nova: ServiceConfig, session: Any, service_type: str) -> Any:

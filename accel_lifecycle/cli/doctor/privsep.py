@@ -83,19 +83,19 @@ def _check_rootwrap(nova: Service) -> Finding:
             f'{path} is missing, malformed or has no filters_path.',
             "Restore it from Nova's package, or correct [DEFAULT] rootwrap_config.",
         )
-    admitting = next(_files_that_admit_us(folders), None)
-    if admitting is None:
-        return PRIVSEP.fail(
-            f'No rootwrap filter admits {_CONTEXT}, so nova-compute cannot set a vGPU '
-            'type or see who has a device open.',
-            f'Copy {_FILTERS} to {folders[0]}, owned by root with mode 0644.',
-        )
     # rootwrap falls back on PATH only where the option is absent.
     search = rootwrap.get('exec_dirs')
     if not shutil.which(_HELPER, path=search and search.replace(',', os.pathsep)):
         return PRIVSEP.fail(
             f'{_HELPER} is in none of the exec_dirs of {path}.',
             "Add the bin folder of Nova's Python to exec_dirs.",
+        )
+    admitting = next(_files_that_admit_us(folders), None)
+    if admitting is None:
+        return PRIVSEP.note(
+            f'No rootwrap filter names {_CONTEXT}. It starts only because '
+            f'oslo.rootwrap admits {_HELPER} with any arguments.',
+            f'Copy {_FILTERS} to {folders[0]}, owned by root with mode 0644.',
         )
     return PRIVSEP.ok(f'{admitting} admits our privsep context.')
 

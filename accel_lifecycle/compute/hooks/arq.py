@@ -60,7 +60,7 @@ class ArqHook(base.Hook):
         self._binder.delete_surrendered(server)
 
     def repair(self, node: str) -> None:
-        self._binder.delete_surrendered()
+        self._binder.repair()
 
     def _renew(self, request: base.Request, claim: Claim | None) -> Claim | None:
         """The claim with its device ready, or None if another must be found."""
@@ -142,7 +142,7 @@ class ArqHook(base.Hook):
             arqs=tuple(
                 sorted((record.arq for record in records), key=lambda a: a.uuid)
             ),
-            movable=False,
+            ours=False,
         )
         self._ledger.put_binding(binding)
         return binding

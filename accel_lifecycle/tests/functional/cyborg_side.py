@@ -7,6 +7,8 @@ import shutil
 from unittest import mock
 
 from cyborg.accelerator.common import utils
+from cyborg.accelerator.drivers.fpga.inspur import sysinfo as inspur_sysinfo
+from cyborg.accelerator.drivers.gpu import utils as gpu_utils
 from cyborg.accelerator.drivers.gpu.nvidia import sysinfo
 from cyborg.conf import CONF
 from cyborg.image import api as image_api
@@ -44,10 +46,18 @@ def own_drivers():
     options.register_opts(CONF)
     system = mock.Mock(wraps=os)
     system.path.expandvars = lambda path: path.replace('/sys', str(_sysfs()), 1)
-    with (
-        mock.patch.object(utils, 'lspci_privileged', _lspci),
-        mock.patch.object(sysinfo, 'os', system),
-    ):
+    with contextlib.ExitStack() as patches:
+        patches.enter_context(mock.patch.object(sysinfo, 'os', system))
+        if hasattr(utils, 'lspci_privileged'):
+            patches.enter_context(mock.patch.object(utils, 'lspci_privileged', _lspci))
+        else:
+            # Before 17 each driver has its own, which also returns stderr.
+            for module in (gpu_utils, inspur_sysinfo):
+                patches.enter_context(
+                    mock.patch.object(
+                        module, 'lspci_privileged', lambda: (_lspci(), '')
+                    )
+                )
         yield
 
 

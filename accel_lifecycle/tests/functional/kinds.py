@@ -2,6 +2,8 @@
 
 import collections
 import dataclasses
+import time
+from unittest import mock
 
 from accel_lifecycle.lifecycle.ledger import Ledger
 from accel_lifecycle.sim import cloud, hardware
@@ -51,6 +53,12 @@ def movable_specs(profile, *groups):
             if not key.startswith('accel:'):
                 specs[key.replace(':', f'{number}:')] = value
     return specs
+
+
+def strays_overdue():
+    """Let ARQs that were never bound look older than any host would wait."""
+    later = mock.Mock(monotonic=lambda: time.monotonic() + 3600)
+    return mock.patch('accel_lifecycle.compute.strays.time', later)
 
 
 def scenarios(*kinds):

@@ -1,5 +1,6 @@
 """``reserved`` in Placement follows what the host can really give."""
 
+from importlib import metadata
 import uuid
 
 import testscenarios
@@ -150,6 +151,10 @@ class CyborgCardTest(kinds.TestCase):
         )
 
     def test_a_busy_card_switches_when_its_last_guest_has_left(self):
+        if metadata.version('openstack-placement').startswith('13.'):
+            self.skipTest(
+                'This Placement moves nothing off a card that is over capacity'
+            )
         host, other = self.add_host(), self.add_host()
         flavor = self.flavor(kinds.MOVABLE_VGPU)
         servers = [self.cloud.boot(flavor, host) for _ in range(3)]

@@ -205,6 +205,24 @@ class OutageTest(kinds.TestCase):
 
         self.assertTidy()
 
+    def test_arqs_whose_names_were_lost_go_once_nobody_can_be_binding_them(self):
+        self.add_host()
+        cyborg = self.cloud.cyborg
+        cyborg.tap.fail(CREATE, afterwards=True)
+        self.assertFails('503', self.cloud.boot, self.flavor())
+        path, body = '/v2/accelerator_requests', {'device_profile_name': 'profile1'}
+        (tenants,) = cyborg.request('POST', path, body, kinds.cloud.TENANT)['arqs']
+
+        self.repair()
+        self.assertEqual(2, len(cyborg.arqs()))
+        (anothers,) = cyborg.request('POST', path, body, kinds.cloud.NOVA)['arqs']
+        with kinds.strays_overdue():
+            self.repair()
+
+        self.assertEqual(
+            {tenants['uuid'], anothers['uuid']}, {a.uuid for a in cyborg.arqs()}
+        )
+
     def test_work_that_outlasts_the_wait_is_undone_when_it_ends(self):
         self.add_host(nova_conf=IMPATIENT)
         cyborg, flavor = self.cloud.cyborg, self.flavor()

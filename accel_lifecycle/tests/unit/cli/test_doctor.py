@@ -265,11 +265,11 @@ class InstallationTest(DoctorTestCase):
         (folder / 'filters').mkdir()
         installed = folder / 'filters' / FILTERS.name
         installed.write_text(FILTERS.read_text().replace('root, ', 'root, sh, ', 9))
-        self.assertFinds('privsep', 'fail', 'No rootwrap filter', f'{folder}/filters')
-
-        installed.write_text(FILTERS.read_text())
         self.assertFinds('privsep', 'fail', 'privsep-helper', 'exec_dirs')
         (folder / 'privsep-helper').touch(0o755)
+        self.assertFinds('privsep', 'note', 'No rootwrap filter', f'{folder}/filters')
+
+        installed.write_text(FILTERS.read_text())
         self.assertFinds('privsep', 'ok', str(installed))
 
     def test_a_helper_command_must_exist(self):

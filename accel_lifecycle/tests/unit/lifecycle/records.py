@@ -33,4 +33,4 @@ def function_claim(server, address, *group, **fields):
 def binding(server, number=1, bound=True, **fields):
     handle = Handle.of_slot(PciAddress.parse(CARD), 0) if bound else None
     arqs = (Arq(uuid=uuid(number), provider=uuid(100), handle=handle),)
-    return Binding(server=server, profile='p', arqs=arqs, movable=True, **fields)
+    return Binding(server=server, profile='p', arqs=arqs, ours=True, **fields)

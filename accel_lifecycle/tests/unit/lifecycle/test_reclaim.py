@@ -234,7 +234,7 @@ class ApplyTest(LeftoversTestCase):
         self.bench.ledger.add(claim)
         arq = Arq(uuid=uuid(9), handle=Handle({}, 'MDEV', uuid(2)))
         self.bench.ledger.put_binding(
-            Binding(server='b', profile='p', arqs=(arq,), movable=False)
+            Binding(server='b', profile='p', arqs=(arq,), ours=False)
         )
         reclaim.apply(self.bench.keeper, self.bench.settings)
         self.assertLeft(OLD, uuid(2))
