@@ -14,10 +14,11 @@ from accel_lifecycle.devices import vendor_vfio
 from accel_lifecycle.host import sysfs
 from accel_lifecycle.lifecycle import codec, reconciler
 from accel_lifecycle.lifecycle.ledger import Ledger
-from accel_lifecycle.model import traits
+from accel_lifecycle.model import bitstream, traits
 from accel_lifecycle.model.address import AddressPattern, PciAddress
 from accel_lifecycle.model.claim import Book
 from accel_lifecycle.model.offer import Identity
+from accel_lifecycle.tests import images
 from accel_lifecycle.tests.unit import base
 from accel_lifecycle.tests.unit.faults.settings import effort
 
@@ -147,6 +148,21 @@ class FuzzTest(base.TestCase):
 
         check()
 
+    @fuzz
+    @given(st.integers(0, 512), st.integers(0, 40), st.binary(max_size=4))
+    def test_an_image_header_with_some_bytes_replaced(self, start, length, new):
+        for parse, good in (
+            (bitstream.parse_gbs, images.gbs()),
+            (bitstream.parse_xclbin, images.xclbin()),
+        ):
+            self.assertEqual(images.FUNCTION, parse(good, len(good)).function_id)
+            content = good[:start] + new + good[start + length :]
+            with contextlib.suppress(ValueError):
+                header = parse(content, len(content))
+                self.assertRegex(
+                    header.interface_id + header.function_id, '^[0-9a-f]{64}$'
+                )
+
 
 class LimitsTest(base.TestCase):
     """Those of device_spec and of state files are with their own tests."""
@@ -157,6 +173,13 @@ class LimitsTest(base.TestCase):
         self.assertEqual(sysfs.MAX_BYTES, len(sysfs.read(str(path))))
         path.write_text('x' * (sysfs.MAX_BYTES + 1))
         self.assertFails(errors.SysfsError, [path.name], sysfs.read, str(path))
+
+    def test_endless_image_metadata_is_refused(self):
+        magic = images.gbs()[:16]
+        for length, reason in ((2**32 - 1, 'longer than'), (10**5, 'names no')):
+            start = magic + length.to_bytes(4, 'little') + b'[' * 10**5
+            error = self.assertRaises(ValueError, bitstream.parse_gbs, start, 2**40)
+            self.assertIn(reason, str(error))
 
     def test_endless_addresses_are_refused(self):
         for text in ('0' * 10**6, ':' * 10**6, '*' * 10**6 + ':00.0'):
