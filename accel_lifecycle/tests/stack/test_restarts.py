@@ -18,6 +18,10 @@ class Case(base.TestCase):
         self.bring_back_services()
         self.repair()
 
+    def inspector(self):
+        session = self.backend.keystone.users['nova'].session
+        return api.Inspector(connection.Connection(session=session), config_files=[])
+
     def states(self):
         return [arq.state for arq in self.cloud.cyborg.arqs()]
 
@@ -128,14 +132,10 @@ class LongCyborgTest(Case):
         )
 
         self.assertFails('Cyborg did not answer POST', boot.result)
-        self.recover()
+        self.bring_back_services()
         # Its UUID was in the answer that we never got. It holds no device.
         self.wait_until(lambda: self.states() == ['Initial'])
-        operator = self.backend.keystone.users['nova'].session
-        inspector = api.Inspector(
-            connection.Connection(session=operator), config_files=[]
-        )
-        inspector.fix(inspector.audit(min_age=0), min_age=0)
+        self.inspector().fix(self.inspector().audit(min_age=0), min_age=0)
         self.assertTidy()
 
     def test_the_conductor_during_a_bind(self):
@@ -170,7 +170,11 @@ class LongPlacementTest(Case):
         self.recover()
         server.hard_reboot()
 
-        self.assertHas(server, server.host)
+        self.assertHas(server, self.second)
+        # Nova tried once to drop the source's allocation, and Placement was down.
+        (finding,) = self.inspector().audit(min_age=0).findings
+        self.assertEqual('migration-allocation', finding.code)
+        self.cloud.placement.request('DELETE', f'/allocations/{finding.item}')
         self.assertTidy()
 
     def test_during_a_hard_reboot(self):
