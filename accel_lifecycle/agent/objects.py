@@ -73,4 +73,4 @@ def _deployable(host: str, report: Report) -> Any:
 
 def _text(handle: Handle) -> str:
     """Cyborg compares handles as text, so this must be as its own drivers write it."""
-    return json.dumps(dict(handle.info), sort_keys=True)
+    return json.dumps(dict(sorted(handle.info.items())))

@@ -1,6 +1,5 @@
 """Entry points: hooks and device kinds."""
 
-from importlib import metadata
 from typing import Any
 
 import stevedore
@@ -13,7 +12,9 @@ DEVICES = 'accel_lifecycle.devices'
 
 def names(group: str) -> list[str]:
     """The names in a group, without importing anything."""
-    return sorted(metadata.entry_points(group=group).names)
+    # stevedore has an index of entry points, where importlib reads every package.
+    manager: Any = stevedore.NamedExtensionManager(group, [])
+    return sorted(set(manager.entry_points_names()))
 
 
 def load(group: str, wanted: list[str]) -> dict[str, Any]:

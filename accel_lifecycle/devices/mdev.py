@@ -23,8 +23,8 @@ class Mdev(vgpu.VgpuKind):
 
     def discover(self, card: Card) -> Offer:
         function = card.function
-        vfs = {str(vf.address): mdev.Parent(vf.path) for vf in function.vfs}
-        parents = [*vfs.values(), mdev.Parent(function.path)]
+        vfs = function.vfs
+        parents = [mdev.Parent(each.path) for each in (*vfs, function)]
         sample = next((parent for parent in parents if parent.types()), None)
         if sample is None:
             raise errors.DeviceError(
@@ -152,7 +152,11 @@ def _look_at_vfs(
         if not card.may_use(vf) or not parent.supports(type_id):
             occupants |= parent.mdevs()
             continue
-        mdevs, available = parent.census(type_id)
+        if available := parent.available(type_id):
+            # It has room or an mdev, whatever happens between these two reads.
+            mdevs = parent.mdevs()
+        else:
+            mdevs, available = parent.census(type_id)
         if not mdevs and not available:
             mdevs = dict.fromkeys(parent.in_limbo(), _IN_LIMBO)
         occupants |= mdevs

@@ -41,7 +41,8 @@ class VendorVfio(vgpu.VgpuKind):
 
     def accepts(self, card: Card) -> bool:
         return bool(card.spec.vgpu_types) and any(
-            vf.has(_CURRENT) or vf.has(_CREATABLE) for vf in card.function.vfs
+            vf.has('nvidia') and (vf.has(_CURRENT) or vf.has(_CREATABLE))
+            for vf in card.function.vfs
         )
 
     def discover(self, card: Card) -> Offer:

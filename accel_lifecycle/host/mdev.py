@@ -75,7 +75,7 @@ class Parent:
     def _children(self) -> dict[str, str]:
         return {
             name: sysfs.link_name(f'{self.path}/{name}/mdev_type') or ''
-            for name in filter(is_uuid, sysfs.entries(self.path))
+            for name in filter(_UUID.fullmatch, sysfs.entries(self.path))
         }
 
     def _type(self, type_id: str) -> str:

@@ -4,8 +4,8 @@ Never read ``uevent``, ``driver_override`` or ``sriov_numvfs`` here: each can bl
 for as long as someone holds a device that is being removed.
 """
 
-import contextlib
 from functools import cached_property
+import operator
 import os
 
 from accel_lifecycle import errors
@@ -22,6 +22,7 @@ class Bus:
     def __init__(self, sysfs_root: str) -> None:
         self.sysfs_root = sysfs_root
         self._functions: dict[PciAddress, Function] = {}
+        self._by_name: dict[str, Function] = {}
 
     def __getitem__(self, address: PciAddress) -> 'Function':
         if address not in self._functions:
@@ -33,16 +34,21 @@ class Bus:
 
     def named(self, names: list[str]) -> list['Function']:
         """The functions among ``names``, in the order of their addresses."""
-        addresses = []
-        for name in names:
-            with contextlib.suppress(ValueError):
-                addresses.append(PciAddress.parse(name))
-        return [self[address] for address in sorted(addresses)]
+        found = filter(None, map(self._called, names))
+        return sorted(found, key=operator.attrgetter('address'))
 
     def has(self, identity: Identity) -> bool:
         """Whether that very device is at its address."""
         function = self[identity.address]
         return function.exists and function.identity == identity
+
+    def _called(self, name: str) -> 'Function | None':
+        if name not in self._by_name:
+            try:
+                self._by_name[name] = self[PciAddress.parse(name)]
+            except ValueError:
+                return None
+        return self._by_name[name]
 
 
 class Function:

@@ -1,8 +1,9 @@
 """Frozen values to JSON and back. Decoding accepts nothing but the exact shape."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 import dataclasses
 import enum
+import functools
 import reprlib
 import types
 import typing
@@ -12,9 +13,11 @@ from accel_lifecycle.model.address import PciAddress
 
 T = TypeVar('T')
 
+_PLAIN = str | int | None
+
 
 def encode(value: Any) -> Any:
-    if isinstance(value, str | int | None):
+    if isinstance(value, _PLAIN):
         return value
     if isinstance(value, PciAddress):
         return str(value)
@@ -29,29 +32,37 @@ def encode(value: Any) -> Any:
 
 def decode(shape: type[T], data: object) -> T:
     """Raise ValueError unless ``data`` is what :func:`encode` makes of a ``shape``."""
-    return typing.cast(T, _decode(shape, data))
+    return typing.cast(T, _decoder(shape)(data))
 
 
-def _decode(shape: Any, data: Any) -> Any:
+def _decoder(shape: Any) -> Callable[[Any], Any]:
+    """Looking into a type costs more than decoding a value, so it is done once."""
     origin, args = typing.get_origin(shape), typing.get_args(shape)
     if origin is types.UnionType:
-        return None if data is None else _decode(args[0], data)
+        item = _decoder(args[0])
+        return lambda data: None if data is None else item(data)
     if origin in (tuple, frozenset):
-        return origin(_decode(args[0], item) for item in _expect(list, data))
+        item = _decoder(args[0])
+        return lambda data: origin(map(item, _expect(list, data)))
     if origin is Mapping:
-        return {
-            key: _decode(args[1], item) for key, item in _expect(dict, data).items()
-        }
+        item = _decoder(args[1])
+        return lambda data: {k: item(v) for k, v in _expect(dict, data).items()}
     if shape is PciAddress:
-        return PciAddress.parse(_expect(str, data))
+        return lambda data: PciAddress.parse(_expect(str, data))
     if issubclass(shape, enum.Enum):
-        return shape(_expect(str, data))
+        return lambda data: shape(_expect(str, data))
     if shape in (str, int, bool):
-        return _expect(shape, data)
-    fields = {field.name: field.type for field in dataclasses.fields(shape)}
+        return functools.partial(_expect, shape)
+    fields = {field.name: _decoder(field.type) for field in dataclasses.fields(shape)}
+    return functools.partial(_decode_record, shape, fields)
+
+
+def _decode_record(
+    shape: Any, fields: Mapping[str, Callable[[Any], Any]], data: Any
+) -> Any:
     if odd := fields.keys() ^ _expect(dict, data).keys():
         raise ValueError(f'missing or unknown fields: {reprlib.repr(sorted(odd))}')
-    return shape(**{name: _decode(fields[name], data[name]) for name in fields})
+    return shape(**{name: field(data[name]) for name, field in fields.items()})
 
 
 def _expect(kind: type, data: Any) -> Any:

@@ -105,7 +105,8 @@ def closed_because(offer: Offer, claims: Sequence[Claim]) -> str:
 
 
 def _on_card(offer: Offer, claims: Sequence[Claim]) -> list[Claim]:
-    return [claim for claim in claims if claim.device.card == str(offer.address)]
+    card = str(offer.address)
+    return [claim for claim in claims if claim.device.card == card]
 
 
 def _holders(claims: Sequence[Claim]) -> str:

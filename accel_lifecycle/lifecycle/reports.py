@@ -7,7 +7,6 @@ handle that is, bound or not. Both do harm that nothing repairs.
 from collections.abc import Iterable
 import contextlib
 import dataclasses
-import json
 
 from accel_lifecycle import errors
 from accel_lifecycle.conf.settings import Settings
@@ -45,7 +44,7 @@ class Report:
     @classmethod
     def of(cls, offer: Offer, earlier: 'Report | None' = None) -> 'Report':
         handles = (*(earlier.handles if earlier else ()), *offer.handles)
-        unique = {json.dumps(dict(h.info), sort_keys=True): h for h in handles}
+        unique = {frozenset(handle.info.items()): handle for handle in handles}
         return cls(
             family=offer.family,
             members=offer.members,

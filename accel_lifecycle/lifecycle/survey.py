@@ -1,6 +1,6 @@
 """One look at the host: which cards are selected, and what each can hold."""
 
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 import contextlib
 import dataclasses
 from functools import cached_property
@@ -38,6 +38,8 @@ class Survey:
         self._settings = settings
         self._kinds = kinds
         self._kind_of: dict[Card, DeviceKind] = {}
+        # The verdict on each function that has been judged so far.
+        self._judged: dict[PciAddress, Card | None] = {}
         self.bus = pci.Bus(settings.sysfs_root)
 
     def offers(self, family: Family | None = None) -> list[Offer]:
@@ -49,40 +51,26 @@ class Survey:
         return self._offer(card, None) if card else None
 
     def candidates(self, offer: Offer, handle: Handle, uuid: str) -> Iterator[Device]:
-        card = self.cards[offer.address]
+        card = self.card(offer.address) or self.cards[offer.address]
         return self.kind_of(card).candidates(card, offer, handle, uuid)
 
     @cached_property
     def cards(self) -> dict[PciAddress, Card]:
         """The selected cards, in the order of their addresses."""
-        cards: dict[PciAddress, Card] = {}
-        lone_vfs: dict[pci.Function, dict[PciAddress, DeviceSpec]] = {}
-        covered: set[pci.Function] = set()
-        # A physical function always comes before its VFs.
-        for function in self.bus.all() if self._settings.specs else ():
-            if function in covered or not (spec := self._spec_for(function)):
-                continue
-            card = Card(function, spec, self)
-            covers_vfs = True
-            try:
-                if function.is_bridge:
-                    continue
-                if function.physfn and (function.is_gpu or spec.vgpu_types):
-                    lone_vfs.setdefault(function.physfn, {})[function.address] = spec
-                    continue
-                covers_vfs = self.kind_of(card).covers_vfs
-            except Exception:
-                LOG.debug('%s will be withheld', function.address, exc_info=True)
-            with contextlib.suppress(errors.SysfsError):
-                covered.update(function.vfs if covers_vfs else ())
-            cards[function.address] = card
-        for function, specs in lone_vfs.items():
-            card = Card(function, next(iter(specs.values())), self, frozenset(specs))
-            cards.setdefault(function.address, card)
-        return dict(sorted(cards.items()))
+        self._judge(self.bus.all() if self._settings.specs else [])
+        return {a: card for a, card in sorted(self._judged.items()) if card}
 
     def card(self, address: PciAddress) -> Card | None:
-        return self.cards.get(address)
+        """As in :attr:`cards`, but looking only at one card and its VFs."""
+        if address not in self._judged and 'cards' not in vars(self):
+            function = self.bus[address]
+            try:
+                physical = function.physfn or function
+                family = dict.fromkeys([physical, *physical.vfs, function])
+            except errors.SysfsError:
+                return self.cards.get(address)
+            self._judge([each for each in family if each.exists])
+        return self._judged.get(address)
 
     def bundle(self, name: str) -> list[Card]:
         if not name:
@@ -110,6 +98,39 @@ class Survey:
             for rule in nova.pci
         )
 
+    def _judge(self, functions: list[pci.Function]) -> None:
+        """An earlier verdict stands, since cards are compared by identity."""
+        selected = self._select(functions)
+        for address in (*selected, *(function.address for function in functions)):
+            self._judged.setdefault(address, selected.get(address))
+
+    def _select(self, functions: Iterable[pci.Function]) -> dict[PciAddress, Card]:
+        cards: dict[PciAddress, Card] = {}
+        lone_vfs: dict[pci.Function, dict[PciAddress, DeviceSpec]] = {}
+        covered: set[pci.Function] = set()
+        # A physical function always comes before its VFs.
+        for function in functions:
+            if function in covered or not (spec := self._spec_for(function)):
+                continue
+            card = Card(function, spec, self)
+            covers_vfs = True
+            try:
+                if function.is_bridge:
+                    continue
+                if function.physfn and (function.is_gpu or spec.vgpu_types):
+                    lone_vfs.setdefault(function.physfn, {})[function.address] = spec
+                    continue
+                covers_vfs = self.kind_of(card).covers_vfs
+            except Exception:
+                LOG.debug('%s will be withheld', function.address, exc_info=True)
+            with contextlib.suppress(errors.SysfsError):
+                covered.update(function.vfs if covers_vfs else ())
+            cards[function.address] = card
+        for function, specs in lone_vfs.items():
+            card = Card(function, next(iter(specs.values())), self, frozenset(specs))
+            cards.setdefault(function.address, card)
+        return cards
+
     def _is_novas_parent(self, function: pci.Function) -> bool:
         nova = self._settings.nova
         return str(function.address) in nova.mdev_parents or bool(
@@ -120,12 +141,9 @@ class Survey:
     def _spec_for(self, function: pci.Function) -> DeviceSpec | None:
         """An id that cannot be read counts as a match, so that the fault is shown."""
         for spec in self._settings.specs:
-            if spec.address.matches(function.address) and not any(
-                wanted and _differs(function, name, wanted)
-                for name, wanted in (
-                    ('vendor_id', spec.vendor_id),
-                    ('product_id', spec.product_id),
-                )
+            if spec.address.matches(function.address) and not (
+                _differs(function, 'vendor_id', spec.vendor_id)
+                or _differs(function, 'product_id', spec.product_id)
             ):
                 return spec
         return None
@@ -178,7 +196,7 @@ class Survey:
 
 def _differs(function: pci.Function, name: str, wanted: str) -> bool:
     try:
-        return bool(getattr(function, name) != wanted)
+        return bool(wanted and getattr(function, name) != wanted)
     except errors.SysfsError:
         return not function.exists
 

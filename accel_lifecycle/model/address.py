@@ -14,6 +14,7 @@ _FIELDS = (
     ('slot', 2, 0x1F),
     ('function', 1, 7),
 )
+_ANYWHERE = ('*', '*', '*', '*')
 
 
 class PciAddress(NamedTuple):
@@ -47,7 +48,7 @@ class PciAddress(NamedTuple):
 class AddressPattern:
     """``[[domain:]bus:]slot[.function]``, as in Nova: what is left out is ``*``."""
 
-    fields: tuple[int | str, ...] = ('*', '*', '*', '*')
+    fields: tuple[int | str, ...] = _ANYWHERE
 
     @classmethod
     def parse(cls, text: str) -> 'AddressPattern':
@@ -73,6 +74,8 @@ class AddressPattern:
         return PciAddress(*numbers) if len(numbers) == 4 else None
 
     def matches(self, address: PciAddress) -> bool:
+        if self.fields == _ANYWHERE:
+            return True
         for field, value, (_, width, _) in zip(
             self.fields, address, _FIELDS, strict=True
         ):
