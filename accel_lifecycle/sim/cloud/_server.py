@@ -165,9 +165,12 @@ class Server:
         self.act('migrate', host=host, user=keystone.ADMIN)
 
     def live_migrate(self, host: _host.Host | None = None) -> None:
-        """If libvirt fails this, Nova rolls it back and yet sets ERROR."""
+        """If libvirt fails this, Nova rolls it back, and may yet set ERROR."""
         body = {'host': None, 'block_migration': 'auto'}
         self.act('os-migrateLive', body, host=host, user=keystone.ADMIN)
+        if any(move['status'] == 'failed' for move in self.migrations()[:1]):
+            reason = 'The migration failed, and this Nova sets no ERROR for that'
+            raise OperationFailed(self, 'os-migrateLive', reason)
 
     def evacuate(self, host: _host.Host | None = None) -> None:
         """Rebuild and start the server away from its host, which must be down."""
