@@ -36,8 +36,9 @@ USED: Mapping[str, tuple[int, *tuple[str, ...]] | None] = {
     'provider_tree': None,
     'supported_vgpu_types': None,
     'virtapi._compute.update_available_resource': (1,),
-    'virtapi.reportclient._client': None,
     'virtapi.reportclient._provider_tree': None,
+    'virtapi.reportclient.get': (1, 'version'),
+    'virtapi.reportclient.put': (2, 'version'),
 }
 
 _Kind = inspect.Parameter
