@@ -1,0 +1,46 @@
+"""A host command from start to end, beside the libraries that it is built on."""
+
+import functools
+import os
+import resource
+import subprocess
+import sys
+
+from accel_lifecycle.tests.bench import rows, sampling
+
+ROUNDS = 7
+LIBRARIES = 'import cliff.app, cliff.lister, oslo_config.cfg'
+OURS = 'import sys; from accel_lifecycle.cli.main import main; sys.exit(main())'
+
+
+def measure(host):
+    # An installed package has its bytecode, where a checkout may have none.
+    environment = os.environ | {
+        'PYTHONDONTWRITEBYTECODE': '',
+        'PYTHONPYCACHEPREFIX': str(host.machine.folder / 'bytecode'),
+    }
+
+    def run(*arguments):
+        began = _children_seconds()
+        subprocess.run(
+            [sys.executable, '-c', *arguments],
+            env=environment,
+            stdout=subprocess.DEVNULL,
+            check=True,
+        )
+        return _children_seconds() - began
+
+    floor = functools.partial(run, LIBRARIES)
+    ours = functools.partial(run, OURS, '--config-file', host.config_file, 'inventory')
+    ours()
+    yield rows.Row(
+        '`inventory`, against importing cliff and oslo.config',
+        's',
+        *sampling.in_turns(ROUNDS, floor, ours),
+        rows.at_most(0.3, 's'),
+    )
+
+
+def _children_seconds():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime

@@ -1,0 +1,42 @@
+"""Measurements that can be compared on a busy machine."""
+
+from concurrent import futures
+import gc
+import multiprocessing
+import statistics
+import time
+import tracemalloc
+
+
+def in_turns(rounds, *sides):
+    """The median of each side's results. They take turns, in alternating order."""
+    results = {side: [] for side in sides}
+    for number in range(rounds):
+        for side in reversed(sides) if number % 2 else sides:
+            results[side].append(side())
+    return [statistics.median(each) for each in results.values()]
+
+
+def cpu_ms(function, clock=time.process_time):
+    """The CPU time of one call. Only its own garbage is collected meanwhile."""
+    gc.collect()
+    gc.freeze()
+    began = clock()
+    function()
+    return (clock() - began) * 1000
+
+
+def peak_kib(function):
+    """The most that Python holds during one call, beyond what it held before."""
+    tracemalloc.start()
+    try:
+        function()
+        return tracemalloc.get_traced_memory()[1] / 1024
+    finally:
+        tracemalloc.stop()
+
+
+def in_new_process(function, *args):
+    """Nova and Cyborg cannot share an interpreter, and neither can be unloaded."""
+    with futures.ProcessPoolExecutor(1, multiprocessing.get_context('spawn')) as pool:
+        return pool.submit(function, *args).result()

@@ -1,0 +1,107 @@
+"""Discovery, reconcile and ``audit`` at their usual size, and at ten times that."""
+
+import functools
+import tempfile
+import uuid
+
+from accel_lifecycle import api
+from accel_lifecycle.compute.hooks.base import Context
+from accel_lifecycle.compute.manager import Manager
+from accel_lifecycle.lifecycle.reports import Reports
+from accel_lifecycle.model.grant import Provider
+from accel_lifecycle.model.offer import Family, provider_name
+from accel_lifecycle.tests.bench import hosts, rows, sampling
+from accel_lifecycle.tests.unit.api import fake
+
+ROUNDS = 7
+GUESTS_PER_CARD = 4
+HOSTS = 100
+SERVERS_PER_HOST = 10
+
+
+def measure(host):
+    with tempfile.TemporaryDirectory(prefix='accel-lifecycle-') as folder:
+        both = host, hosts.usual(folder, times=10)
+        yield from _compare('Discovery', *map(_discovery, both))
+        yield from _compare('Reconcile', *map(_reconcile, both))
+    yield from _compare('`audit`', _audit(HOSTS), _audit(HOSTS * 10))
+
+
+def _compare(name, *sizes):
+    name, target = f'{name}, ten times the size against once', rows.times_at_most(12)
+    timers = [functools.partial(sampling.cpu_ms, size) for size in sizes]
+    yield rows.Row(f'{name}: time', 'ms', *sampling.in_turns(ROUNDS, *timers), target)
+    yield rows.Row(f'{name}: memory', 'KiB', *map(sampling.peak_kib, sizes), target)
+
+
+def _discovery(host):
+    """The agent's work, short of Cyborg's objects."""
+    reports = Reports(host.settings)
+    return lambda: [reports.update({}, host.survey(), family) for family in Family]
+
+
+def _reconcile(host):
+    """nova-compute's periodic pass, with every hook, over a host that is in order."""
+    for address in host.survey().cards:
+        for _ in range(GUESTS_PER_CARD):
+            _boot(host, address)
+    placement = _Placement(host)
+    context = Context(
+        settings=host.settings,
+        kinds=host.kinds,
+        keeper=host.keeper,
+        cyborg=None,
+        placement=placement,
+        glance=None,
+    )
+    manager = Manager(context, lambda servers: set(), lambda server: None)
+
+    def repair():
+        placement.asked = 0
+        manager.repair(host.settings.host)
+        assert placement.asked == len(placement.offers)
+
+    return repair
+
+
+def _boot(host, address):
+    server, arq = str(uuid.uuid4()), str(uuid.uuid4())
+    look = host.survey()
+    offer = look.offer(address)
+    with host.keeper.turns.operation(server):
+        candidates = look.candidates(offer, offer.handles[0], arq)
+        host.keeper.acquire(server, candidates, 'a vGPU', arq)
+        host.start(server)
+
+
+class _Placement:
+    """Has a provider for each card, as the agent would report it."""
+
+    def __init__(self, host):
+        self.asked = 0
+        self.offers = {}
+        for offer in host.survey().offers():
+            name = provider_name(host.settings.host, offer.address)
+            identity = str(uuid.uuid3(uuid.NAMESPACE_DNS, name))
+            self.offers[Provider(identity, name, 'root')] = offer
+
+    def providers(self, name=None, in_tree=None):
+        return list(self.offers) if in_tree else [Provider('root', name, 'root')]
+
+    def traits(self, provider):
+        return self.offers[provider].traits
+
+    def inventories(self, provider):
+        self.asked += 1
+        return {'VGPU': {'total': self.offers[provider].total, 'reserved': 0}}, 0
+
+
+def _audit(size):
+    cloud = fake.Cloud(hosts=size, servers_per_host=SERVERS_PER_HOST)
+
+    def audit():
+        cloud.calls.clear()
+        result = api.Inspector(cloud).audit()
+        assert result.complete and not result.findings, result
+
+    return audit
