@@ -5,11 +5,11 @@ import tomllib
 import setuptools
 from setuptools.command import build_py
 
-PTH_FILE = 'accel_lifecycle.pth'
+HOOK_FILES = ('accel_lifecycle.pth', '_accel_lifecycle_alias.py')
 
 
 class BuildWithPth(build_py.build_py):
-    """Put the .pth file that leads Nova to our driver into site-packages."""
+    """Put the files that lead Nova to our driver into site-packages."""
 
     def run(self):
         super().run()
@@ -17,7 +17,8 @@ class BuildWithPth(build_py.build_py):
         if self.editable_mode:
             target = self.get_finalized_command('install').install_lib
         self.mkpath(target)
-        self.copy_file(PTH_FILE, os.path.join(target, PTH_FILE))
+        for name in HOOK_FILES:
+            self.copy_file(name, os.path.join(target, name))
 
 
 class Distribution(setuptools.Distribution):

@@ -66,7 +66,7 @@ def _problems(site: Site) -> Iterator[Finding]:
 
 def _nova_alias_is_active() -> bool:
     modules = (getattr(finder, '__module__', '') for finder in sys.meta_path)
-    return 'accel_lifecycle._nova_alias' in modules
+    return '_accel_lifecycle_alias' in modules
 
 
 def _check_version(service: str) -> Finding:

@@ -243,7 +243,7 @@ class InstallationTest(DoctorTestCase):
         self.assertFinds('entry-points', 'fail', 'lifecycle_pci_driver', 'Reinstall')
 
     def test_the_alias_for_nova_is_not_active(self):
-        finders = [f for f in sys.meta_path if 'accel_lifecycle._nova' not in repr(f)]
+        finders = [f for f in sys.meta_path if '_accel_lifecycle_alias' not in repr(f)]
         with mock.patch.object(sys, 'meta_path', finders):
             self.assertFinds('entry-points', 'fail', '.pth', 'site-packages')
 

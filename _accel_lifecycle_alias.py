@@ -4,7 +4,8 @@ Nova only loads drivers from below ``nova.virt``. A file shipped into that
 package is not found when Nova lives in another folder, and breaks an editable
 Nova. So ``accel_lifecycle.pth`` installs a finder for that one name instead.
 
-This runs at every interpreter start, and must import nothing until it is asked.
+This runs at every interpreter start. So it is outside the package, and imports
+nothing until it is asked.
 """
 
 import sys
