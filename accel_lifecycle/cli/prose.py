@@ -10,6 +10,7 @@ from typing import Any
 from cliff import lister
 
 from accel_lifecycle.cli import text
+from accel_lifecycle.cli.style import Style
 
 _NARROWEST = 40
 _WIDEST = 100
@@ -38,6 +39,14 @@ class ProseLister(lister.Lister):
     def prose(self) -> Iterator[str]:
         """The lines that tell what ``take_action`` found."""
 
+    def asides(self) -> Iterable[str]:
+        """What the prose says and rows cannot. It goes to standard error."""
+        return ()
+
+    @property
+    def style(self) -> Style:
+        return Style(self.app.stdout)
+
     def run(self, parsed_args: argparse.Namespace) -> int:
         super().run(parsed_args)
         return self.status
@@ -52,7 +61,10 @@ class ProseLister(lister.Lister):
         if formatter == 'table' and not (
             parsed_args.columns or parsed_args.sort_columns
         ):
-            self.app.stdout.writelines(f'{line}\n' for line in self.prose())
+            self.app.stdout.writelines(
+                f'{self.style.encodable(line)}\n' for line in self.prose()
+            )
             return 0
-        rows = [[text.cell(str(cell), formatter) for cell in row] for row in data]
+        self.app.stderr.writelines(f'{line}\n' for line in self.asides())
+        rows = [text.row(row, formatter) for row in data]
         return super().produce_output(parsed_args, column_names, rows)

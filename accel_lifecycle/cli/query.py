@@ -1,16 +1,12 @@
 """What the commands that query the cloud have in common."""
 
-import argparse
 from collections.abc import Iterable, Iterator, Sequence
 import contextlib
 from typing import TYPE_CHECKING, Any
 
-from cliff import lister
-
 from accel_lifecycle import api
-from accel_lifecycle.cli import config, connection, prose, text
+from accel_lifecycle.cli import config, connection, prose
 from accel_lifecycle.cli.progress import Progress
-from accel_lifecycle.cli.style import Style
 
 if TYPE_CHECKING:
     from openstack.connection import Connection
@@ -28,10 +24,6 @@ class Query(prose.ProseLister):
     def files(self) -> Sequence[str]:
         return self.app.options.config_file or config.default_files()
 
-    @property
-    def style(self) -> Style:
-        return Style(self.app.stdout)
-
     @contextlib.contextmanager
     def inspector(self) -> Iterator[api.Inspector]:
         cloud = self.connect()
@@ -46,29 +38,12 @@ class Query(prose.ProseLister):
             progress.clear()
 
     def unchecked_lines(self) -> Iterator[str]:
-        for each in self.unchecked:
-            line = prose.wrap(f'Not checked: {each.source}. {each.reason}', indent=2)
+        for each, line in zip(self.unchecked, self.asides(), strict=True):
             yield self.style.warn(line) if each.failed else self.style.faint(line)
 
-    def produce_output(
-        self,
-        parsed_args: argparse.Namespace,
-        column_names: Sequence[str],
-        data: Iterable[Sequence[Any]],
-    ) -> int:
-        formatter = parsed_args.formatter
-        if formatter == 'table' and not (
-            parsed_args.columns or parsed_args.sort_columns
-        ):
-            self.app.stdout.writelines(
-                f'{self.style.encodable(line)}\n' for line in self.prose()
-            )
-            return 0
+    def asides(self) -> Iterator[str]:
         for each in self.unchecked:
-            line = f'Not checked: {each.source}. {each.reason}'
-            print(prose.wrap(line, indent=2), file=self.app.stderr)
-        rows = [text.row(row, formatter) for row in data]
-        return lister.Lister.produce_output(self, parsed_args, column_names, rows)
+            yield prose.wrap(f'Not checked: {each.source}. {each.reason}', indent=2)
 
 
 def fields(item: object, names: Iterable[str]) -> list[Any]:
