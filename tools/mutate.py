@@ -5,6 +5,7 @@ usage: mutate.py [PATTERN]
 A check counts as passed if its tests pass with it and fail without it.
 """
 
+import os
 import pathlib
 import re
 import shutil
@@ -20,7 +21,10 @@ PACKAGE = 'accel_lifecycle'
 def run_tests(tree: pathlib.Path, names: list[str]) -> subprocess.CompletedProcess[str]:
     command = [sys.executable, '-B', '-W', 'ignore', '-m', 'testtools.run', '-f']
     tests = [f'{PACKAGE}.tests.{name}' for name in names]
-    return subprocess.run([*command, *tests], cwd=tree, capture_output=True, text=True)
+    env = os.environ | {'PYTHONPATH': str(tree)}
+    return subprocess.run(
+        [*command, *tests], cwd=tree, env=env, capture_output=True, text=True
+    )
 
 
 def judge(tree: pathlib.Path, check: dict[str, str]) -> str:

@@ -20,6 +20,7 @@ from accel_lifecycle.compute.allocations import Allocations
 from accel_lifecycle.compute.hooks.base import Context
 from accel_lifecycle.compute.hypervisor import Libvirt
 from accel_lifecycle.compute.manager import Manager, Outfit
+from accel_lifecycle.compute.report_client import ReportClientProxy
 from accel_lifecycle.compute.requests import Requests, Start
 from accel_lifecycle.conf.nova_devices import NovaDevices
 from accel_lifecycle.conf.settings import Settings
@@ -48,7 +49,7 @@ class Adapter:
         kinds = survey.load_kinds(settings, Notes(settings.state_path / 'compute'))
         placement = Service(
             'Placement',
-            lambda: driver.virtapi.reportclient._client,
+            lambda: ReportClientProxy(driver),
             settings.request_timeout,
         )
         self.context = context = Context(

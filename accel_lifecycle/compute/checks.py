@@ -27,6 +27,12 @@ def check_outfit(
         if grant.provider.uuid not in served and not _is_for_port(grant, start):
             raise _unserved(grant)
 
+    if start.saves_domain and not outfit.is_in_domain:
+        raise errors.DeviceError(
+            "The server's domain is from before a failed move, and names devices that "
+            'are no longer its own. Hard-reboot the server first.'
+        )
+
     # Nova itself gives a guest what is allocated, or else what its domain names.
     has_vgpus = (
         allocation.vgpus if allocation else request.domain and request.domain.mdevs

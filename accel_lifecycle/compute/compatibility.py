@@ -20,7 +20,9 @@ OWN_PREFIX = '_accel_'
 #: What we use of the driver without overriding it. A method comes with the call
 #: that we make: so many positional arguments, and these keywords.
 USED: Mapping[str, tuple[int, *tuple[str, ...]] | None] = {
+    '_attach_mediated_devices': (2,),
     '_create_mdev': (2, 'uuid'),
+    '_get_mdevs_from_guest_config': (1,),
     '_get_mediated_device_information': (1,),
     '_get_vgpu_type_per_pgpu': (1,),
     '_host.device_lookup_by_name': (1,),
@@ -30,6 +32,7 @@ USED: Mapping[str, tuple[int, *tuple[str, ...]] | None] = {
     '_host.list_all_devices': (1,),
     '_host.list_instance_domains': (0, 'only_running'),
     '_host.list_mediated_devices': (0,),
+    '_needs_suspend_resume_for_snapshot': (2,),
     'instance_claimed_mdevs': None,
     'mdev_classes': None,
     'pgpu_type_mapping': None,

@@ -12,7 +12,7 @@ import contextlib
 from typing import Any
 
 from nova import exception
-from nova.compute import task_states
+from nova.compute import task_states, vm_states
 from nova.context import get_admin_context
 from nova.virt.libvirt import config as vconfig
 from nova.virt.libvirt import driver
@@ -73,8 +73,10 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
             | driver.libvirt.VIR_CONNECT_LIST_NODE_DEVICES_INACTIVE
         )
         for device in self._host.list_all_devices(flags):
-            with logged(f'start {device.name()}'):
-                self._host.device_start(device)
+            # Ours are started only if they are still wanted.
+            if not self._accel.manager.is_claimed(hypervisor.mdev_uuid(device.name())):
+                with logged(f'start {device.name()}'):
+                    self._host.device_start(device)
 
     def get_available_resource(self, nodename: str) -> Any:
         # Unlike update_provider_tree, this is not part of a boot, and holds no lock.
@@ -175,7 +177,7 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
             super().resume(context, instance, *args, **kwargs)
 
     def rescue(self, context: Any, instance: Any, *args: Any, **kwargs: Any) -> None:
-        with self._accel_resuming(instance, 'a rescue'):
+        with self._accel_resuming(instance, 'a rescue', saves_domain=True):
             super().rescue(context, instance, *args, **kwargs)
 
     def unrescue(self, context: Any, instance: Any) -> None:
@@ -235,10 +237,36 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
             )
 
     def _accel_resuming(
-        self, instance: Any, name: str
+        self, instance: Any, name: str, *, saves_domain: bool = False
     ) -> contextlib.AbstractContextManager[None]:
-        start = Start(resuming=True, network_info=_cached_ports(instance))
+        start = Start(
+            resuming=True,
+            saves_domain=saves_domain,
+            network_info=_cached_ports(instance),
+        )
         return self._accel.starting(instance, name, start)
+
+    def _resume_guest_after_snapshot(
+        self,
+        context: Any,
+        live_snapshot: bool,
+        original_power_state: int,
+        instance: Any,
+        guest: Any,
+    ) -> None:
+        # A cold snapshot detaches the mdevs, and Nova attaches only PCI devices again.
+        was_suspended = self._needs_suspend_resume_for_snapshot(
+            live_snapshot, original_power_state
+        )
+        with self._accel.manager.operation(instance.uuid, 'a snapshot'):
+            xml = guest.get_xml_desc(dump_inactive=True) if was_suspended else None
+            super()._resume_guest_after_snapshot(
+                context, live_snapshot, original_power_state, instance, guest
+            )
+            if xml:
+                self._attach_mediated_devices(
+                    guest, self._get_mdevs_from_guest_config(xml)
+                )
 
     # What goes into the guest
 
@@ -307,7 +335,7 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
             if instance.task_state == task_states.REBUILDING:
                 self._accel.rebuilding.add(instance.uuid)
             super().cleanup(context, instance, *args, **kwargs)
-            if instance.task_state in _LEAVING_FOR_GOOD or _is_deleted(instance):
+            if _is_leaving_for_good(instance):
                 self._accel.manager.take_over_arqs(instance.uuid)
 
     def cleanup_lingering_instance_resources(self, instance: Any) -> None:
@@ -329,8 +357,7 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
             disk_info = super().migrate_disk_and_power_off(
                 context, instance, dest, flavor, *args, **kwargs
             )
-            # Cyborg allows a server one set of ARQs, and the destination needs it.
-            self._accel.manager.surrender(instance.uuid, only_arqs=True)
+            self._accel.manager.begin_move(instance.uuid)
             return disk_info
 
     def confirm_migration(
@@ -381,5 +408,10 @@ def _cached_ports(instance: Any) -> Iterator[Any]:
     yield from instance.get_network_info()
 
 
-def _is_deleted(instance: Any) -> bool:
-    return bool(instance.obj_attr_is_set('deleted') and instance.deleted)
+def _is_leaving_for_good(instance: Any) -> bool:
+    """Whether Nova deletes the server's ARQs after removing its domain."""
+    is_reclaimed = (
+        instance.vm_state == vm_states.SOFT_DELETED and not instance.task_state
+    )
+    is_deleted = instance.obj_attr_is_set('deleted') and instance.deleted
+    return bool(is_reclaimed or is_deleted or instance.task_state in _LEAVING_FOR_GOOD)

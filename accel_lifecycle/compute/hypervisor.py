@@ -30,6 +30,11 @@ def parent_name(node_device: str) -> str:
         return node_device
 
 
+def mdev_uuid(node_device: str) -> str:
+    """The UUID in libvirt's name for an mdev."""
+    return '-'.join(node_device.split('_')[1:6])
+
+
 def has_code(error: Exception, name: str) -> bool:
     """Whether an error is libvirt's, with the code of that name."""
     libvirt = nova_driver.libvirt
@@ -120,9 +125,6 @@ class Libvirt:
 
     def _find(self, device: Device) -> Any:
         stem = f'mdev_{device.uuid.replace("-", "_")}'
-        with unless_gone('VIR_ERR_NO_NODE_DEVICE'):
-            parent = node_device_name(device.parent).removeprefix('pci_')
-            return self._host.device_lookup_by_name(f'{stem}_{parent}')
         # The rest of the name depends on libvirt's version and the kind of parent.
         for name in self._host.list_mediated_devices():
             if name.startswith(stem):

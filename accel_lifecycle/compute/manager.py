@@ -26,6 +26,11 @@ from accel_lifecycle.model.offer import split_provider_name
 
 LOG = logging.getLogger(__name__)
 
+_DISOWNED = (
+    'Nova no longer has the server on this host, but its guest still runs. Wait for '
+    'Nova to reap it, or destroy the domain.'
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class Outfit:
@@ -40,6 +45,8 @@ class Outfit:
     served: Served
     #: The mdevs of the server's old domain that it must not get again.
     outdated: frozenset[str]
+    #: Whether that domain, if there is one, names these devices.
+    is_in_domain: bool
 
 
 @contextlib.contextmanager
@@ -81,7 +88,7 @@ class Manager:
     def start_up(self) -> None:
         self._started = time.monotonic()
         with logged('reconcile at start-up'):
-            self._keeper.sweep('nova-compute found it left over at start-up')
+            self._sweep()
         self._tell('start up', lambda hook: hook.start_up())
 
     def repair(self, node: str) -> None:
@@ -139,6 +146,7 @@ class Manager:
             arqs=frozenset(claim.arq for claim in claims),
             served=served,
             outdated=_outdated(request, served),
+            is_in_domain=not domain or all(domain.uses(c.device) for c in claims),
         )
 
     def record_start(self, server: str, *, succeeded: bool) -> None:
@@ -149,12 +157,28 @@ class Manager:
             else:
                 self._keeper.failures.record(claim.device.parent, certain=False)
 
-    def surrender(self, server: str, *, only_arqs: bool = False) -> None:
-        """The server is leaving, though its domain may stay for now."""
+    def surrender(self, server: str) -> None:
+        """The server has left, though its domain may stay for now."""
         with logged(f'give up the devices of server {server}'):
+            self._keeper.ledger.surrender(server, lambda c: True, lambda b: True)
+
+    def begin_move(self, server: str) -> None:
+        """Give up the ARQs, which the destination needs, and with them their devices.
+
+        Part of an IOMMU group is kept until the move ends. The allocation reserves
+        only that part, and a revert needs the whole group to itself.
+        """
+        with logged(f'give up the ARQs of server {server}'):
             self._keeper.ledger.surrender(
-                server, lambda claim: bool(claim.arq) or not only_arqs, lambda b: True
+                server,
+                lambda claim: bool(claim.arq) and not claim.device.is_part_of_group,
+                lambda binding: True,
             )
+
+    def is_claimed(self, key: str) -> bool:
+        with contextlib.suppress(errors.StateError):
+            return any(c.device.key == key for c in self._keeper.ledger.read().claims)
+        return False
 
     def take_over_arqs(self, server: str) -> None:
         """Nova is about to delete the server's ARQs. Make sure that they do go.
@@ -219,20 +243,34 @@ class Manager:
         book = keeper.ledger.read()
         holders = {claim.server for claim in book.claims if not claim.surrendered}
         holders |= {b.server for b in book.bindings if not b.surrendered}
+        for claim in book.claims:
+            if claim.stuck == _DISOWNED:
+                self._take_back_if_returned(claim)
         if not holders:
             return
-
-        def running() -> set[str]:
-            return {
-                domain.uuid for domain in keeper.hypervisor.domains() if domain.running
-            }
-
-        for server in self._departed(holders - running() - keeper.turns.in_flight()):
+        for server in self._departed(holders - keeper.turns.in_flight()):
             # Ask again, now that no operation can bring the server back meanwhile.
             with keeper.turns.settling(server) as ours:
-                if ours and self._departed({server} - running()):
-                    self._forget(server)
-                    self.surrender(server)
+                if ours and self._departed({server}):
+                    self._let_go(server)
+
+    def _let_go(self, server: str) -> None:
+        keeper = self._keeper
+        if not any(d.running and d.uuid == server for d in keeper.hypervisor.domains()):
+            self._forget(server)
+            self.surrender(server)
+            return
+        # Placement has freed these devices, and must not give them to anyone yet.
+        for claim in keeper.claims_of(server):
+            keeper.mark_stuck(claim, _DISOWNED)
+
+    def _take_back_if_returned(self, claim: Claim) -> None:
+        """After a live migration that only seemed to fail, Nova may be corrected."""
+        keeper = self._keeper
+        with keeper.turns.settling(claim.server) as ours:
+            is_current = ours and claim in keeper.ledger.read().claims
+            if is_current and not self._departed({claim.server}):
+                keeper.renew(claim)
 
     def _claims(self, server: str) -> list[Claim]:
         try:

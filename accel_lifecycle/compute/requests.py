@@ -30,8 +30,14 @@ class Start:
     network_info: Any = ()
     #: The guest keeps the devices that it has, whatever Placement says.
     resuming: bool = False
+    #: Nova will start the guest's present domain again later, as it is.
+    saves_domain: bool = False
     #: The UUID of the migration that is being reverted.
     reverting: str = ''
+
+    @property
+    def is_restart(self) -> bool:
+        return self.allocations is None and not self.reverting
 
     @property
     def has_accelerator_port(self) -> bool:
@@ -48,6 +54,7 @@ class Requests:
         self._context = context
         self._allocations = allocations
         self._libvirt = libvirt
+        self._claims_of = context.keeper.claims_of
 
     def make(self, instance: Any, start: Start) -> Request | None:
         """None for a server with no accelerator, which costs no call to find out."""
@@ -60,10 +67,14 @@ class Requests:
         ):
             return None
         allocation = given or self._fetch(instance.uuid, start)
+        flavor = next((each for each in flavors if _fits(each, allocation)), None)
+        if flavor is None and start.is_restart and self._claims_of(instance.uuid):
+            # A crash in mid-resize leaves the old guest with the new allocation.
+            allocation = None
         return Request(
             server=instance.uuid,
             project_id=instance.project_id,
-            flavor=_best_fit(flavors, allocation),
+            flavor=flavor or flavors[-1],
             allocation=allocation,
             arqs=tuple(map(ArqRecord.parse, start.accel_info or ())),
             domain=self._libvirt.domain(instance.uuid),
@@ -78,9 +89,8 @@ class Requests:
             return False
 
     def _fetch(self, server: str, start: Start) -> Allocation | None:
-        if start.resuming and self._context.keeper.claims_of(server):
+        if start.resuming and self._claims_of(server):
             return None
-        is_new = start.allocations is not None or start.reverting
         try:
             # When a resize is undone after a crash, its migration has the allocation.
             for consumer in filter(None, (start.reverting, server)):
@@ -88,7 +98,7 @@ class Requests:
                 if self._allocations.reaches_here(raw):
                     return self._allocations.here(raw)
         except errors.CloudError as error:
-            if is_new:
+            if not start.is_restart:
                 raise
             LOG.warning('Server %s keeps the devices that it has: %s', server, error)
         return None
@@ -109,15 +119,16 @@ def _flavors(instance: Any, start: Start) -> list[Flavor]:
     return [Flavor.parse(instance[name].extra_specs) for name in names]
 
 
-def _best_fit(flavors: Sequence[Flavor], allocation: Allocation | None) -> Flavor:
-    if allocation is not None:
-        totals = allocation.totals
-        for flavor in flavors:
-            wanted = {
-                name: amount
-                for name, amount in flavor.resources.items()
-                if name in totals or not name.startswith('CUSTOM_')
-            }
-            if wanted == totals and bool(flavor.profile) == bool(allocation.cyborg):
-                return flavor
-    return flavors[-1]
+def _fits(flavor: Flavor, allocation: Allocation | None) -> bool:
+    if allocation is None:
+        return False
+    if flavor.cyborg_profile:
+        # Its amounts are in the profile, and Nova never resizes such a server.
+        return True
+    totals = allocation.totals
+    wanted = {
+        name: amount
+        for name, amount in flavor.resources.items()
+        if name in totals or not name.startswith('CUSTOM_')
+    }
+    return wanted == totals and bool(flavor.profile) == bool(allocation.cyborg)

@@ -237,17 +237,18 @@ class Keeper:
         try:
             self.kind_of(claim.device).release(claim.device, self.hypervisor)
         except Exception as error:
-            stuck = str(error) or repr(error)
-            self.ledger.update(
-                dataclasses.replace(claim, surrendered=True, stuck=stuck)
-            )
-            if stuck != claim.stuck:
-                reason = f'not released, and will be tried again: {stuck}'
-                self._announce(Action.RELEASE_FAILED, claim, reason)
+            self.mark_stuck(claim, str(error) or repr(error))
             return
         self.ledger.drop(claim)
         action = Action.REPAIR if repairing else Action.RELEASE
         self._announce(action, claim, f'released, since {why}')
+
+    def mark_stuck(self, claim: Claim, why: str) -> None:
+        """Keep an unwanted device out of the capacity until it can be released."""
+        self.ledger.update(dataclasses.replace(claim, surrendered=True, stuck=why))
+        if why != claim.stuck:
+            reason = f'not released, and will be tried again: {why}'
+            self._announce(Action.RELEASE_FAILED, claim, reason)
 
     def announce(self, change: Change) -> None:
         """Log a change in one line, and pass it on."""

@@ -41,6 +41,12 @@ class Device:
         """Unique among the devices of a host."""
         return self.uuid or self.parent
 
+    @property
+    def is_part_of_group(self) -> bool:
+        """Whether its IOMMU groups have endpoints that the guest does not get."""
+        attached = {identity.address for identity in self.functions}
+        return bool(attached) and attached < self.fence
+
     def is_like(self, other: 'Device') -> bool:
         """Whether the two are the same thing, whoever made it."""
         same = ('kind', 'key', 'parent', 'type_id', 'functions')

@@ -7,6 +7,7 @@ from oslo_log import log as logging
 
 from accel_lifecycle import errors
 from accel_lifecycle.compute.hooks import base
+from accel_lifecycle.compute.squatters import Squatters
 from accel_lifecycle.host import mdev
 from accel_lifecycle.lifecycle import inventory
 from accel_lifecycle.lifecycle.survey import Survey
@@ -28,10 +29,12 @@ class InventoryHook(base.Hook):
         self._locks = lockutils.Semaphores()
         self._node = ''
         self._held_for_nova: dict[str, int] = {}
+        self._squatters = Squatters(context)
 
     def report_inventory(self, inventory: base.NovaInventory) -> None:
         inventory.add_host_trait(traits.HOST)
-        for parent, type_id in inventory.vgpu_parents().items():
+        self._squatters.parents = parents = inventory.vgpu_parents()
+        for parent, type_id in parents.items():
             amount, reason = self._unusable(parent, type_id)
             reserved = inventory.hold_back(parent, amount)
             if reserved != self._held_for_nova.get(parent, 0):
@@ -49,7 +52,8 @@ class InventoryHook(base.Hook):
         except errors.Error as error:
             return None, str(error)
         stuck = [c.stuck for c in claims if c.stuck and c.device.parent == parent]
-        return len(stuck), ' '.join(stuck)
+        reasons = [*stuck, *self._squatters.found.get(parent, ())]
+        return len(reasons), ' '.join(reasons)
 
     def _announce(self, device: str, card: str, reserved: int, reason: str) -> None:
         self.context.keeper.announce(
@@ -69,6 +73,7 @@ class InventoryHook(base.Hook):
     def repair(self, node: str) -> None:
         self._node = node
         self._assert_reserved()
+        self._squatters.look()
 
     def _assert_reserved(self, cards: Collection[str] | None = None) -> None:
         """On the providers of these cards and their IOMMU groups, or on all of ours."""

@@ -1,6 +1,7 @@
 """Servers with ``accel:device_profile``, and flavors on the wrong provider."""
 
 import json
+from unittest import mock
 
 from accel_lifecycle.sim import hardware
 from accel_lifecycle.tests.functional import kinds
@@ -124,6 +125,30 @@ class CyborgServerTest(kinds.TestCase):
         self.repair()
 
         self.assertTidy()
+
+    def test_a_soft_delete_keeps_the_device_until_the_server_is_reclaimed(self):
+        self.cloud.nova.override('DEFAULT', reclaim_instance_interval=1)
+        host = self.add_host(nova_conf={'DEFAULT': {'reclaim_instance_interval': 1}})
+        server = self.cloud.boot(self.flavor())
+        server.delete()
+        self.repair()
+        self.assertEqual(1, len(host.machine.mdevs()))
+
+        with mock.patch('oslo_utils.timeutils.is_older_than', return_value=True):
+            host.run_periodic_tasks('_reclaim_queued_deletes')
+
+        self.assertTidy()
+
+    def test_a_cold_snapshot_gives_the_vgpu_back(self):
+        cold = {'workarounds': {'disable_libvirt_livesnapshot': True}}
+        host = self.add_host(nova_conf=cold)
+        server = self.cloud.boot(self.flavor())
+        had = self.devices(server)
+
+        server.snapshot()
+
+        self.assertEqual(1, len(host.libvirt.tap.calls('^domain.managedSave')))
+        self.assertEqual(had, self.assertHas(server, host))
 
     def test_rescue_asks_cyborg_for_a_guest_from_before_the_install(self):
         host = self.add_host(kinds.CYBORG_FPGA, stock=True)

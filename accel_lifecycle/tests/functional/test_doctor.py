@@ -1,3 +1,5 @@
+from importlib import metadata
+
 from accel_lifecycle.sim import hardware
 from accel_lifecycle.sim.cloud import operator
 from accel_lifecycle.tests import console
@@ -106,6 +108,8 @@ class CloudTest(DoctorTestCase):
 class SwitchTest(DoctorTestCase):
     def setUp(self):
         super().setUp()
+        if int(metadata.version('openstack-cyborg').partition('.')[0]) < 17:
+            self.skipTest("The stand-in for lspci fits only Cyborg 17's PCI driver")
         self.cloud.cyborg.patch(f'{__package__}.cyborg_side:own_drivers')
         self.cloud.cyborg.patch(f'{__package__}.cyborg_whitelist:lspci')
         self.host = self.cloud.add_host(

@@ -216,6 +216,23 @@ class GroupTest(kinds.TestCase):
         self.assertEqual({'nvidia-nvswitch'}, {functions[a].driver for a in SWITCHES})
         self.assertTidy()
 
+    def test_a_mover_keeps_its_group_for_a_revert(self):
+        first, _ = (
+            self.add_board(SWITCH_SPEC | {'iommu_group': 'each'}) for _ in range(2)
+        )
+        flavor = self.movable_flavor(SWITCH)
+        server = self.cloud.boot(flavor, first)
+
+        server.migrate()
+        self.assertFails('No valid host', self.cloud.boot, flavor, first)
+        server.revert()
+        self.assertHas(server, first)
+        server.migrate()
+        server.confirm()
+
+        self.assertEqual((4, 0, 0), self.inventory(first, SWITCHES[0]))
+        self.assertTidy()
+
     def test_a_clash_that_the_scheduler_could_not_see_fails_before_any_write(self):
         host = self.add_board(SWITCH_SPEC | {'iommu_group': 'each'})
         flavor = self.cyborg_flavor(SWITCH)

@@ -117,6 +117,11 @@ class CrashEverywhereTest(testscenarios.WithScenarios, kinds.TestCase):
         for server in self.cloud.servers():
             if server.uuid not in keep:
                 server.delete()
+        # After a crash in a live migration, Nova may not know where the guest runs.
+        for host in self.cloud.hosts.values():
+            for uuid, guest in host.libvirt.guests().items():
+                if guest.running and uuid not in keep:
+                    host.libvirt.connect().lookupByUUIDString(uuid).destroy()
         # Nova forgets the source's allocation of a move that was cut short.
         for provider in self.cloud.placement.providers().values():
             path = f'/resource_providers/{provider.uuid}/allocations'

@@ -89,6 +89,19 @@ class NovaVgpuTest(kinds.TestCase):
 
         self.assertFails('other-vmm.*77', self.cloud.boot, self.flavor())
 
+    def test_a_found_mdev_is_held_back_while_anyone_but_a_server_has_it(self):
+        host = self.add_host(stock=True)
+        self.cloud.boot(self.flavor())
+        host.restart_compute(stock=False)
+        held, _idle = self.plant(host, 2)
+
+        with host.machine.hold(held):
+            self.repair()
+            self.assertEqual((4, 1, 1), self.inventory(host, T4))
+        self.repair()
+
+        self.assertEqual((4, 0, 1), self.inventory(host, T4))
+
     def test_a_guest_from_before_the_install_keeps_its_mdev(self):
         host = self.add_host(stock=True)
         server = self.cloud.boot(self.flavor())

@@ -177,6 +177,9 @@ class OperationsTest(testscenarios.WithScenarios, kinds.TestCase):
         self.first.take_down()
         server.delete()
         self.first.start()
+        card = kinds.FPGA if self.kind.device == 'fpga' else kinds.T4
+        self.assertEqual((1, 0), self.inventory(self.first, card)[1:])
+        self.assertTrue(self.first.machine.is_held(self.had[0]))
         self.first.run_periodic_tasks('_cleanup_running_deleted_instances')
         self.assertEqual({}, self.first.libvirt.guests())
 

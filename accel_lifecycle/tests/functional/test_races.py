@@ -1,5 +1,7 @@
 """Operations that overlap with each other, and with the periodic task."""
 
+from unittest import mock
+
 import testscenarios
 
 from accel_lifecycle.sim import cloud, hardware
@@ -142,6 +144,26 @@ class OtherRacesTest(kinds.TestCase):
         self.assertNotEqual(had, self.assertHas(server, first))
         self.assertTidy()
 
+    def test_a_rescue_does_not_save_a_domain_that_names_a_newcomers_vf(self):
+        first, _ = (
+            self.cloud.add_host(
+                hardware.amd_mxgpu(T4, vfs=2), device_spec=[{'address': T4}]
+            )
+            for _ in range(2)
+        )
+        flavor = self.movable_flavor({'resources:VGPU': '1'})
+        server = self.cloud.boot(flavor, first)
+        had = self.devices(server)
+        step = 'nova.compute.manager.ComputeManager._terminate_volume_connections'
+        with mock.patch(step, side_effect=OSError('no luck')):
+            self.assertRaises(cloud.OperationFailed, server.migrate)
+        self.assertEqual(had, self.devices(self.cloud.boot(flavor, first)))
+
+        self.assertFails('Hard-reboot the server first', server.rescue)
+        server.hard_reboot()
+
+        self.assertNotEqual(had, self.assertHas(server, first))
+
     def test_nothing_goes_from_a_guest_that_arrived_despite_a_reported_failure(self):
         first, second = self.add_host(), self.add_host()
         server = self.cloud.boot(self.flavor(), first)
@@ -156,6 +178,12 @@ class OtherRacesTest(kinds.TestCase):
         self.assertTrue(guest.running)
         self.assertEqual(guest.mdevs, list(second.machine.mdevs()))
         self.assertEqual([], second.libvirt.tap.calls('^nodedev.(destroy|undefine)'))
+        self.assertEqual((4, 1, 0), self.inventory(second, T4))
+
+        # The operator tells Nova where the guest is.
+        with mock.patch('accel_lifecycle.compute.departures.find', return_value=set()):
+            self.repair(second)
+        self.assertEqual((4, 0, 0), self.inventory(second, T4))
 
     def test_the_destination_keeps_its_mdev_while_a_live_migration_is_on_its_way(self):
         first, second = self.add_host(), self.add_host()

@@ -120,6 +120,8 @@ class ReclaimTest(kinds.TestCase):
                 f'vgpu_{TYPE}': {'device_addresses': T4},
             },
         )
+        if not hasattr(host.driver, '_allocate_cyborg_mdevs'):
+            self.skipTest("This Nova's own driver attaches no MDEV handle")
         server = self.cloud.boot(self.cyborg_flavor({'resources:VGPU': '1'}))
         host.restart_compute(stock=False, device_spec=[kinds.VGPU_SPEC])
         refused = {self.devices(server)[0]: 'refuse'}

@@ -41,6 +41,20 @@ class CrashTest(testscenarios.WithScenarios, kinds.TestCase):
             self.assertEqual('DELETED', server.status)
             self.assertTidy()
 
+    def test_in_a_resize_on_one_host(self):
+        host = self.add_host()
+        server = self.cloud.boot(self.flavor())
+
+        self.crash(
+            host,
+            '^domain.(shutdown|destroy)',
+            server.resize,
+            self.cloud.create_flavor(),
+        )
+        server.hard_reboot()
+
+        self.assertHas(server, host)
+
     def test_in_a_hard_reboot(self):
         host = self.add_host()
         server = self.cloud.boot(self.flavor())

@@ -83,6 +83,19 @@ class SwitchTest(kinds.TestCase):
         self.assertHas(self.cloud.boot(flavor), host)
         self.assertTidy()
 
+    def test_the_mdev_of_a_server_that_was_deleted_meanwhile_is_not_made_again(self):
+        host = self.add_vgpu_host(hardware.t4(T4), TYPE, [T4])
+        server = self.cloud.boot(self.cyborg_flavor(STOCK_VGPU))
+        host.reboot()
+        server.stop()
+        host.take_down()
+        host.restart_agent()
+        server.delete()
+
+        host.start()
+
+        self.assertTidy()
+
     def test_a_movable_server_moves_between_mdev_handles(self):
         first, second = (
             self.add_vgpu_host(hardware.t4(T4), TYPE, [T4]) for _ in range(2)

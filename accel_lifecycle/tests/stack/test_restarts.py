@@ -135,7 +135,9 @@ class LongCyborgTest(Case):
         self.bring_back_services()
         # Its UUID was in the answer that we never got. It holds no device.
         self.wait_until(lambda: self.states() == ['Initial'])
-        self.inspector().fix(self.inspector().audit(min_age=0), min_age=0)
+        self.repair()
+        with kinds.strays_overdue():
+            self.repair()
         self.assertTidy()
 
     def test_the_conductor_during_a_bind(self):

@@ -88,7 +88,7 @@ class ComputeHost:
         """The source's part of a move, which leaves an outdated domain behind."""
         with self.manager.operation(server, 'a move'):
             self.hypervisor.stop(server)
-            self.manager.surrender(server, only_arqs=True)
+            self.manager.begin_move(server)
 
     def delete(self, server):
         with self.manager.operation(server, 'a delete'):

@@ -1,0 +1,37 @@
+"""Placement through Nova's own client, which has the credentials and the endpoint."""
+
+from collections.abc import Mapping
+import functools
+from typing import Any
+import urllib.parse
+
+from accel_lifecycle.host import bounded
+
+
+class ReportClientProxy:
+    """Gives a :class:`~accel_lifecycle.cloud.service.Service` what it needs of a proxy.
+
+    It uses only the client's public methods, which know no time limit.
+    """
+
+    def __init__(self, driver: Any) -> None:
+        self._driver = driver
+
+    def request(
+        self,
+        url: str,
+        method: str,
+        *,
+        timeout: float,
+        microversion: str,
+        params: Mapping[str, str] | None = None,
+        json: object = None,
+        **_retry_options: object,
+    ) -> Any:
+        if params:
+            url = f'{url}?{urllib.parse.urlencode(params)}'
+        if method == 'GET':
+            call = functools.partial(self._driver.virtapi.reportclient.get, url)
+        else:
+            call = functools.partial(self._driver.virtapi.reportclient.put, url, json)
+        return bounded.call(lambda: call(version=microversion), timeout, native=False)
