@@ -49,6 +49,7 @@ def main():
         parser.error(f'there is no {unknown[0]!r}. Choose from {", ".join(ALL)}.')
 
     warnings.simplefilter('ignore')
+    os.environ['PYTHONWARNINGS'] = 'ignore'
     found = []
     for run, group in ((on_a_host, ON_A_HOST), (in_a_cloud, IN_A_CLOUD)):
         if names := [name for name in group if name in wanted]:

@@ -1,7 +1,10 @@
 """The first ``discover()`` of a new agent, which has no state on disk."""
 
+import contextlib
 import functools
+import os
 import shutil
+from unittest import mock
 
 from accel_lifecycle.tests.bench import hosts, rows, sampling
 
@@ -9,10 +12,11 @@ ROUNDS = 21
 
 
 def measure(host):
-    stock, one, three = sampling.in_new_process(_time, config_files(host))
+    stock, one, three, bare = sampling.in_new_process(_time, config_files(host))
     target = rows.times_less(10)
     yield rows.Row('First discover(), vGPU driver', 'ms', stock, one, target)
     yield rows.Row('First discover(), all three drivers', 'ms', stock, three, target)
+    yield rows.Row("The vGPU driver's reads of sysfs alone", 'ms', stock, bare)
 
 
 def config_files(host):
@@ -41,6 +45,7 @@ def _time(files):
 
     ours = drivers.VgpuDriver, drivers.FpgaDriver, drivers.PciDriver
     cyborg_side.configure(*files)
+    reads = _record(ours[0]().discover, CONF.accel_lifecycle.sysfs_root)
     with cyborg_side.own_driver():
         return sampling.in_turns(
             ROUNDS,
@@ -48,4 +53,32 @@ def _time(files):
             functools.partial(first, hosts.GPUS * 33, NVIDIAGPUDriver),
             functools.partial(first, hosts.GPUS, ours[0]),
             functools.partial(first, hosts.GPUS, *ours),
+            functools.partial(sampling.cpu_ms, lambda: _replay(reads)),
         )
+
+
+def _record(function, root):
+    """The system calls that a function makes under a folder, as (name, path)."""
+    with contextlib.ExitStack() as stack:
+        spies = {
+            name: stack.enter_context(
+                mock.patch.object(os, name, wraps=getattr(os, name))
+            )
+            for name in ('listdir', 'open', 'readlink', 'stat')
+        }
+        function()
+    calls = [(n, str(c.args[0])) for n, spy in spies.items() for c in spy.mock_calls]
+    return [(name, path) for name, path in calls if path.startswith(root)]
+
+
+def _replay(calls):
+    for name, path in calls:
+        try:
+            if name == 'open':
+                descriptor = os.open(path, os.O_RDONLY)
+                os.read(descriptor, 4096)
+                os.close(descriptor)
+            else:
+                getattr(os, name)(path)
+        except FileNotFoundError:
+            continue

@@ -1,6 +1,7 @@
 """Discovery, reconcile and ``audit`` at their usual size, and at ten times that."""
 
 import functools
+import os
 import tempfile
 import uuid
 
@@ -20,8 +21,10 @@ SERVERS_PER_HOST = 10
 
 
 def measure(host):
-    with tempfile.TemporaryDirectory(prefix='accel-lifecycle-') as folder:
-        both = host, hosts.usual(folder, times=10)
+    # On a disk, making and removing the large host takes longer than all the rest.
+    memory = '/dev/shm' if os.access('/dev/shm', os.W_OK) else None
+    with tempfile.TemporaryDirectory(prefix='accel-lifecycle-', dir=memory) as folder:
+        both = [hosts.usual(f'{folder}/{times}', times) for times in (1, 10)]
         yield from _compare('Discovery', *map(_discovery, both))
         yield from _compare('Reconcile', *map(_reconcile, both))
     yield from _compare('`audit`', _audit(HOSTS), _audit(HOSTS * 10))
