@@ -29,6 +29,8 @@ class InventoryHook(base.Hook):
         self._locks = lockutils.Semaphores()
         self._node = ''
         self._held_for_nova: dict[str, int] = {}
+        # By card, the allocatable amount that Placement was last seen to have.
+        self._asserted: dict[PciAddress, int] = {}
         self._squatters = Squatters(context)
 
     def report_inventory(self, inventory: base.NovaInventory) -> None:
@@ -67,8 +69,22 @@ class InventoryHook(base.Hook):
         )
 
     def release(self, server: str, cards: frozenset[str]) -> None:
-        if cards and self._node:
+        if cards and self._node and not self._is_as_asserted(cards):
             self._assert_reserved(cards)
+
+    def _is_as_asserted(self, cards: Collection[str]) -> bool:
+        """Most operations change no capacity, and need not trouble Placement."""
+        asserted, survey = dict(self._asserted), self.context.survey()
+        if not {*cards} <= {*map(str, asserted)}:
+            return False
+        for address in asserted:
+            if _is_affected(survey, address, cards):
+                # A pass that is under way may be about to write an older amount.
+                with self._locks.get(str(address)):
+                    stock = self._stock(address)
+                    if not stock or stock.allocatable != self._asserted.get(address):
+                        return False
+        return True
 
     def repair(self, node: str) -> None:
         self._node = node
@@ -88,12 +104,13 @@ class InventoryHook(base.Hook):
                 continue
             if cards is None or _is_affected(survey, address, cards):
                 try:
-                    with self._locks.get(provider.uuid):
+                    with self._locks.get(str(address)):
                         self._update(provider, address)
                 except errors.CloudError as error:
                     LOG.error('Could not update provider %s: %s', provider.name, error)
 
     def _update(self, provider: Provider, address: PciAddress) -> None:
+        self._asserted.pop(address, None)
         for _ in range(_ATTEMPTS):
             promised = self._placement.traits(provider)
             if traits.DEVICE not in promised:
@@ -104,9 +121,13 @@ class InventoryHook(base.Hook):
                 name: {**each, 'reserved': max(0, each['total'] - allocatable)}
                 for name, each in current.items()
             }
-            if wanted == current or self._is_disabled(provider, address, current):
+            if wanted == current:
+                self._asserted[address] = allocatable
+                return
+            if self._is_disabled(provider, address, current):
                 return
             if self._placement.set_inventories(provider, wanted, generation):
+                self._asserted[address] = allocatable
                 reserved = sum(each['reserved'] for each in wanted.values())
                 self._announce(provider.name, str(address), reserved, reason)
                 return
@@ -115,24 +136,24 @@ class InventoryHook(base.Hook):
     def _allocatable(
         self, address: PciAddress, promised: frozenset[str], classes: Collection[str]
     ) -> tuple[int, str]:
-        keeper = self.context.keeper
         try:
-            found = inventory.take(
-                self.context.survey(),
-                keeper.ledger,
-                keeper.failures.set_aside(),
-                address,
-            )
+            stock = self._stock(address)
         except errors.Error as error:
             return 0, str(error)
-        if not found:
+        if stock is None:
             return 0, 'The card is missing, or no device_spec selects it.'
-        stock, offer = found[0], found[0].offer
+        offer = stock.offer
         if stock.allocatable and not (
             offer.resource_class in classes and offer.is_described_by(promised)
         ):
             return 0, 'The provider does not describe what the card now holds.'
         return stock.allocatable, stock.reason
+
+    def _stock(self, address: PciAddress) -> inventory.Stock | None:
+        keeper = self.context.keeper
+        set_aside = keeper.failures.set_aside()
+        found = inventory.take(self.context.survey(), keeper.ledger, set_aside, address)
+        return found[0] if found else None
 
     def _is_disabled(
         self,

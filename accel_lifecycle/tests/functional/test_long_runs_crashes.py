@@ -28,7 +28,7 @@ PLAYS = {
 }
 CAN = {
     kinds.NOVA: list(PLAYS),
-    kinds.MOVABLE_VGPU: [name for name in PLAYS if name != 'live_migrate'],
+    kinds.MOVABLE_VGPU: ['boot', 'delete', 'migrate', 'revert', 'shelve', 'unshelve'],
     kinds.CYBORG_VGPU: ['boot', 'delete', 'shelve', 'unshelve'],
 }
 
