@@ -3,9 +3,8 @@
 import dataclasses
 import functools
 import importlib
+import logging
 import time
-
-from oslo_log import log as logging
 
 from accel_lifecycle.host import bounded
 from accel_lifecycle.model.address import PciAddress

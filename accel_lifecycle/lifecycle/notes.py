@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Mapping, MutableMapping
 import dataclasses
+import logging
 import pathlib
 import threading
-
-from oslo_log import log as logging
 
 from accel_lifecycle import errors
 from accel_lifecycle.lifecycle.statefile import StateFile

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 import contextlib
 import dataclasses
 from functools import cached_property
-
-from oslo_log import log as logging
+import logging
 
 from accel_lifecycle import errors
 from accel_lifecycle.conf import plugins
