@@ -7,17 +7,16 @@ never the subject of a finding.
 from collections.abc import Collection, Iterator
 import dataclasses
 
-from accel_lifecycle.api import _holds, _snapshot
+from accel_lifecycle.api import _holds, _snapshot, _spares
 from accel_lifecycle.api._holds import Hold
 from accel_lifecycle.api._local import Local
-from accel_lifecycle.api._records import Arq, Migration, Pool, Server
+from accel_lifecycle.api._records import Arq, Pool, Server
 from accel_lifecycle.api._results import Finding
 from accel_lifecycle.api._snapshot import Snapshot
 from accel_lifecycle.cloud import cyborg
 from accel_lifecycle.model.flavor import Flavor
 
 ARQ_CODES = ('orphan-arq', 'unbound-arq')
-ALLOCATION_CODES = ('orphan-allocation', 'migration-allocation')
 
 _FIX = 'Run audit --fix.'
 _COMPUTE_LOG = 'Check that nova-compute is running, and look in its log.'
@@ -106,6 +105,7 @@ class _Comparison:
         self._disabled = disabled
         self._holds = _holds.join(snapshot)
         self._holds_of = _snapshot.group(self._holds, lambda hold: hold.server)
+        self._spares = _spares.Spares(snapshot, min_age, self._holds_of)
 
     def findings(self) -> Iterator[Finding]:
         snapshot = self._snapshot
@@ -138,13 +138,13 @@ class _Comparison:
         if not arq.server:
             if is_old:
                 message = f'ARQ {arq.uuid} is {arq.state}, and no server has taken it.'
-                yield _plan(finding('unbound-arq', message), self._spares_arq(arq))
+                yield _plan(finding('unbound-arq', message), self._spares.arq(arq))
         elif arq.server in snapshot.gone:
             message = (
                 f'ARQ {arq.uuid} is {arq.state} for server {arq.server}, which Nova '
                 'does not have.'
             )
-            yield _plan(finding('orphan-arq', message), self._spares_arq(arq))
+            yield _plan(finding('orphan-arq', message), self._spares.arq(arq))
         elif server := self._settled(arq.server):
             about = f'ARQ {arq.uuid} of {server}'
             if arq.state != cyborg.BOUND:
@@ -190,7 +190,7 @@ class _Comparison:
                 )
                 yield _plan(
                     finding('migration-allocation', message),
-                    self._spares_move(hold, move) or self._spares_allocation(hold),
+                    self._spares.move(hold, move) or self._spares.allocation(hold),
                 )
         elif consumer and consumer.kind in _NOVAS_CONSUMERS:
             message = (
@@ -198,7 +198,7 @@ class _Comparison:
                 'no such server or migration.'
             )
             yield _plan(
-                finding('orphan-allocation', message), self._spares_allocation(hold)
+                finding('orphan-allocation', message), self._spares.allocation(hold)
             )
         elif server and server.node != pool.node:
             message = (
@@ -326,72 +326,7 @@ class _Comparison:
                 ).strip()
                 yield self._finding('capacity-mismatch', pool.name, pool, '', message)
 
-    # What may be deleted. Each of these gives the reason against, or nothing.
-
-    def _spares_arq(self, arq: Arq) -> str:
-        snapshot = self._snapshot
-        if arq.state == cyborg.BINDING:
-            return 'Cyborg is still binding it, and a delete now would lose a handle.'
-        if reason := self._too_young(arq.changed):
-            return reason
-        if not arq.server:
-            return ''
-        pool = snapshot.pool_of(arq)
-        node = pool.node if pool else snapshot.node_called(arq.host)
-        return self._unverifiable(node, arq.server)
-
-    def _spares_allocation(self, hold: Hold) -> str:
-        snapshot = self._snapshot
-        if reason := self._too_young(snapshot.consumers[hold.consumer].changed):
-            return reason
-        # All of a consumer's allocations go at once.
-        for other in self._holds_of[hold.server]:
-            if other.consumer != hold.consumer:
-                continue
-            if reason := self._unverifiable(other.pool.node, hold.server):
-                return reason
-            for arq in other.arqs:
-                if hold.server not in snapshot.gone or self._spares_arq(arq):
-                    return f'ARQ {arq.uuid} still has the device, and must go first.'
-        return ''
-
-    def _spares_move(self, hold: Hold, move: Migration) -> str:
-        server = self._snapshot.servers.get(hold.server)
-        if server and (
-            move.status not in ('completed', 'confirmed')
-            or server.node == hold.pool.node
-        ):
-            return (
-                "It may be all that reserves the server's device. See where the guest "
-                'runs, then use "nova-manage placement audit".'
-            )
-        return ''
-
-    def _too_young(self, changed: float | None) -> str:
-        if changed is None:
-            return 'Its age is unknown.'
-        if self._snapshot.age(changed) < self._min_age:
-            return f'It is less than {self._min_age:g} s old. Run audit --fix later.'
-        return ''
-
-    def _unverifiable(self, node: str, server: str) -> str:
-        snapshot = self._snapshot
-        if failed := [each.source for each in snapshot.unchecked if each.failed]:
-            return f'Not everything could be checked: {", ".join(failed)}.'
-        state = snapshot.nodes[node].state if node in snapshot.nodes else 'unknown'
-        if state != 'up':
-            return (
-                f'Host {snapshot.host_of(node)} is {state} in Nova, so a guest may '
-                'still have the device. Bring the host back first.'
-            )
-        local = snapshot.local if node == snapshot.here else None
-        if local and server in (local.guests or ()):
-            return 'Its guest is still on this host.'
-        if local and any(claim.server == server for claim in local.claims or ()):
-            return 'nova-compute has not released its device yet.'
-        return ''
-
-    # Helpers
+    # Shared by the checks
 
     def _settled(self, uuid: str) -> Server | None:
         """The server, if Nova has it and nothing is under way."""

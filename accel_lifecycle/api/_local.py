@@ -10,7 +10,7 @@ from accel_lifecycle.api._results import Unchecked
 from accel_lifecycle.conf import files, options, standalone
 from accel_lifecycle.conf.settings import Settings
 from accel_lifecycle.host import domains, mdev, operations, pci, sysfs
-from accel_lifecycle.lifecycle import listing
+from accel_lifecycle.lifecycle import listing, sightings
 from accel_lifecycle.lifecycle.ledger import Ledger
 from accel_lifecycle.model import traits
 from accel_lifecycle.model.claim import Claim
@@ -185,8 +185,7 @@ def _vgpus(settings: Settings, entries: Sequence[listing.Entry]) -> Iterator[Vgp
         path = mdev.device_path(root, uuid)
         if type_id := sysfs.link_name(f'{path}/mdev_type'):
             folder = os.path.dirname(os.path.realpath(path))
-            _, virtual, name = folder.partition('/devices/virtual/')
-            parent = name.replace('/', '_') if virtual else os.path.basename(folder)
+            parent = sightings.parent_name(folder)
             physfn = sysfs.link_name(f'{folder}/physfn')
             yield Vgpu(uuid, type_id, (parent, physfn) if physfn else (parent,))
     for entry in entries:

@@ -111,7 +111,7 @@ class Audit(query.Query):
         return repair is not None and repair.outcome in ('deleted', 'resolved')
 
     def _summary(self) -> str:
-        total = query.count(len(self._findings), 'finding')
+        total = text.count(len(self._findings), 'finding')
         if self._repairs:
             over = sum(map(self._is_over, self._findings))
             total += f': {over} fixed, {len(self._findings) - over} left'

@@ -48,7 +48,3 @@ class Query(prose.ProseLister):
 
 def fields(item: object, names: Iterable[str]) -> list[Any]:
     return [getattr(item, name) for name in names]
-
-
-def count(number: int, noun: str) -> str:
-    return f'{number} {noun}{"" if number == 1 else "s"}'

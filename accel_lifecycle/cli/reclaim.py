@@ -126,7 +126,11 @@ class _Judge:
 
     def foreign(self) -> list[str]:
         found = sorted(self.mdevs.values(), key=lambda m: (m.parent, m.uuid))
-        return [m.uuid for m in found if self._is_selected(m) and not self._is_ours(m)]
+        return [
+            m.uuid
+            for m in found
+            if sightings.is_selected(m, self._settings) and not self._is_ours(m)
+        ]
 
     def row(self, name: str) -> _Row:
         if name not in self.mdevs:
@@ -152,14 +156,9 @@ class _Judge:
         claim = self._claims.get(found.uuid)
         return claim is not None and claim.device.origin is Origin.CREATED
 
-    def _is_selected(self, found: Sighting) -> bool:
-        return sightings.is_on_novas_card(found, self._settings) or bool(
-            sightings.our_card(found, self._settings)
-        )
-
     def _objection(self, found: Sighting) -> str:
         settings = self._settings
-        if not self._is_selected(found):
+        if not sightings.is_selected(found, settings):
             return (
                 "Neither Nova's [devices] nor device_spec selects its card. Remove it "
                 'with the tool that made it.'

@@ -52,6 +52,10 @@ def last_list(sections: files.Sections, group: str, name: str) -> list[str]:
     return [i.strip() for i in last(sections, group, name).split(',') if i.strip()]
 
 
+def is_on(sections: files.Sections, group: str, name: str) -> bool:
+    return last(sections, group, name).lower() in ('true', 'yes', 'on', '1')
+
+
 def _owner(path: str) -> str:
     sections = files.read([path])
     if last(sections, 'DEFAULT', 'compute_driver'):

@@ -112,6 +112,6 @@ def _summary(cards: Sequence[api.Card]) -> str:
         for name in ('used', 'held_back', 'free')
     )
     return (
-        f'{query.count(len(cards), "card")}: {used} in use (#), {held} held back (x), '
+        f'{text.count(len(cards), "card")}: {used} in use (#), {held} held back (x), '
         f'{free} free (.)'
     )

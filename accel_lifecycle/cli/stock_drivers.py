@@ -83,8 +83,8 @@ def _claims_on(function: pci.Function, cyborg: files.Sections) -> Iterator[Stock
 
 
 def _nvidia(function: pci.Function, cyborg: files.Sections) -> Iterator[StockDevice]:
-    no_vfs = service_files.last(cyborg, 'gpu_devices', 'filter_sriov_vfs').lower()
-    if function.physfn and no_vfs in ('true', 'yes', 'on', '1'):
+    no_vfs = service_files.is_on(cyborg, 'gpu_devices', 'filter_sriov_vfs')
+    if function.physfn and no_vfs:
         return
     trait = traits.gpu_product(function.vendor_id, function.product_id)
     if type_id := vgpu_types(cyborg).get(str(function.address)):

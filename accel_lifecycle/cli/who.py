@@ -52,7 +52,7 @@ class Who(query.Query):
                 yield from self._holder(holder)
             yield ''
         notable = sum(bool(holder.note) for holder in self._holders)
-        total = query.count(len(self._holders), 'holder')
+        total = text.count(len(self._holders), 'holder')
         if notable:
             yield f'{total}, {notable} worth a look (!).'
         else:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 import dataclasses
 
 from accel_lifecycle.conf.settings import Settings
+from accel_lifecycle.devices.base import DeviceKind
 from accel_lifecycle.lifecycle import inventory, survey
 from accel_lifecycle.lifecycle.ledger import Ledger
 from accel_lifecycle.lifecycle.notes import Notes
@@ -30,13 +31,15 @@ def read(settings: Settings) -> list[Entry]:
     return sorted(_entries(settings), key=lambda entry: entry.address)
 
 
+def load_kinds(settings: Settings) -> dict[str, DeviceKind]:
+    """With a copy of the services' notes, since only they write to their folders."""
+    path = settings.state_path
+    notes = {**Notes(path / 'agent'), **Notes(path / 'compute')}
+    return survey.load_kinds(settings, notes)
+
+
 def _entries(settings: Settings) -> Iterator[Entry]:
-    # A copy, since only the services write to their folders.
-    notes = {
-        **Notes(settings.state_path / 'agent'),
-        **Notes(settings.state_path / 'compute'),
-    }
-    look = survey.Survey(settings, survey.load_kinds(settings, notes))
+    look = survey.Survey(settings, load_kinds(settings))
     stocks = {
         s.offer.address: s for s in inventory.take(look, Ledger(settings.state_path))
     }

@@ -30,7 +30,7 @@ def take(sysfs_root: str) -> dict[str, Sighting]:
         with contextlib.suppress(FileNotFoundError):
             found[definition.uuid] = Sighting(
                 uuid=definition.uuid,
-                parent=_parent_name(link),
+                parent=parent_name(link),
                 type_id=definition.type_id,
                 active=False,
                 stamp=_stamp(definition.path),
@@ -40,7 +40,7 @@ def take(sysfs_root: str) -> dict[str, Sighting]:
         with contextlib.suppress(FileNotFoundError):
             found[uuid] = Sighting(
                 uuid=uuid,
-                parent=_parent_name(os.path.dirname(os.path.realpath(link))),
+                parent=parent_name(os.path.dirname(os.path.realpath(link))),
                 type_id=sysfs.link_name(f'{link}/mdev_type') or '',
                 active=True,
                 stamp=_stamp(link),
@@ -69,7 +69,13 @@ def our_card(sighting: Sighting, settings: Settings) -> str:
     return ''
 
 
-def _parent_name(path: str) -> str:
+def is_selected(sighting: Sighting, settings: Settings) -> bool:
+    """Whether its card is Nova's or ours."""
+    return is_on_novas_card(sighting, settings) or bool(our_card(sighting, settings))
+
+
+def parent_name(path: str) -> str:
+    """:attr:`Sighting.parent` for a parent's folder, or for a link to that."""
     _, virtual, rest = os.path.realpath(path).partition('/devices/virtual/')
     return rest.replace('/', '_') if virtual else os.path.basename(path)
 

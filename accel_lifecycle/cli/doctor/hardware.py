@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from accel_lifecycle.cli import service_files
+from accel_lifecycle.cli import service_files, text
 from accel_lifecycle.cli.doctor import finding
 from accel_lifecycle.cli.doctor.finding import Check, Finding
 from accel_lifecycle.cli.doctor.site import Site
@@ -126,7 +126,7 @@ def check_novas_vgpus(site: Site) -> Iterator[Finding]:
                 'enabled_mdev_types.',
             )
         else:
-            able = _count(len(parents) - len(unable), 'parent')
+            able = text.count(len(parents) - len(unable), 'parent')
             yield DRIVERS.ok(f"Nova's type {type_id} is on {able}.")
 
 
@@ -156,15 +156,11 @@ def check_capacity(site: Site) -> Iterator[Finding]:
     if foreign := [
         each
         for each in seen
-        if each.uuid not in claimed
-        and (
-            sightings.is_on_novas_card(each, settings)
-            or sightings.our_card(each, settings)
-        )
+        if each.uuid not in claimed and sightings.is_selected(each, settings)
     ]:
         yield CAPACITY.note(
-            f'We did not make {_count(len(foreign), "mdev")} here, and remove no such '
-            'mdev unasked.',
+            f'We did not make {text.count(len(foreign), "mdev")} here, and remove no '
+            'such mdev unasked.',
             'Run "accel-lifecycle reclaim --all --dry-run".',
         )
 
@@ -253,7 +249,3 @@ def _selectors(spec: DeviceSpec) -> str:
         'product_id': spec.product_id,
     }
     return ', '.join(f'{k} {v}' for k, v in keys.items() if v) or 'address *'
-
-
-def _count(number: int, noun: str) -> str:
-    return f'{number} {noun}' + ('' if number == 1 else 's')

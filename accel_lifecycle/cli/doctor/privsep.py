@@ -8,6 +8,7 @@ import re
 import shlex
 import shutil
 
+from accel_lifecycle.cli import service_files
 from accel_lifecycle.cli.doctor.finding import Check, Finding
 from accel_lifecycle.cli.doctor.site import Service, Site
 
@@ -62,12 +63,7 @@ def _own_command(service: Service, section: str) -> Finding | None:
 
 
 def _check_rootwrap(nova: Service) -> Finding:
-    if nova.option('workarounds', 'disable_rootwrap').lower() in (
-        'true',
-        'yes',
-        'on',
-        '1',
-    ):
+    if service_files.is_on(nova.sections, 'workarounds', 'disable_rootwrap'):
         return PRIVSEP.note(
             f'With disable_rootwrap, nova-compute runs "sudo {_HELPER}". sudoers was '
             'not read.',

@@ -14,8 +14,7 @@ from accel_lifecycle.conf.nova_devices import NovaDevices
 from accel_lifecycle.conf.settings import Settings
 from accel_lifecycle.devices.base import DeviceKind
 from accel_lifecycle.devices.programmable import ProgrammableFpga
-from accel_lifecycle.lifecycle import survey
-from accel_lifecycle.lifecycle.notes import Notes
+from accel_lifecycle.lifecycle import listing, survey
 from accel_lifecycle.model.offer import Offer
 
 
@@ -69,10 +68,7 @@ class Site:
 
     @cached_property
     def kinds(self) -> dict[str, DeviceKind]:
-        # A copy, since only the services write to their folders.
-        path = self.settings.state_path
-        notes = {**Notes(path / 'agent'), **Notes(path / 'compute')}
-        return survey.load_kinds(self.settings, notes)
+        return listing.load_kinds(self.settings)
 
     @cached_property
     def survey(self) -> survey.Survey:

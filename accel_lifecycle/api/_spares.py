@@ -1,0 +1,85 @@
+"""What ``audit --fix`` must leave alone."""
+
+from collections.abc import Mapping, Sequence
+
+from accel_lifecycle.api._holds import Hold
+from accel_lifecycle.api._records import Arq, Migration
+from accel_lifecycle.api._snapshot import Snapshot
+from accel_lifecycle.cloud import cyborg
+
+
+class Spares:
+    """Each method gives the reason against a delete, or nothing.
+
+    :param holds_of: the snapshot's holds, by server.
+    """
+
+    def __init__(
+        self, snapshot: Snapshot, min_age: float, holds_of: Mapping[str, Sequence[Hold]]
+    ) -> None:
+        self._snapshot = snapshot
+        self._min_age = min_age
+        self._holds_of = holds_of
+
+    def arq(self, arq: Arq) -> str:
+        snapshot = self._snapshot
+        if arq.state == cyborg.BINDING:
+            return 'Cyborg is still binding it, and a delete now would lose a handle.'
+        if reason := self._too_young(arq.changed):
+            return reason
+        if not arq.server:
+            return ''
+        pool = snapshot.pool_of(arq)
+        node = pool.node if pool else snapshot.node_called(arq.host)
+        return self._unverifiable(node, arq.server)
+
+    def allocation(self, hold: Hold) -> str:
+        snapshot = self._snapshot
+        if reason := self._too_young(snapshot.consumers[hold.consumer].changed):
+            return reason
+        # All of a consumer's allocations go at once.
+        for other in self._holds_of[hold.server]:
+            if other.consumer != hold.consumer:
+                continue
+            if reason := self._unverifiable(other.pool.node, hold.server):
+                return reason
+            for arq in other.arqs:
+                if hold.server not in snapshot.gone or self.arq(arq):
+                    return f'ARQ {arq.uuid} still has the device, and must go first.'
+        return ''
+
+    def move(self, hold: Hold, move: Migration) -> str:
+        server = self._snapshot.servers.get(hold.server)
+        if server and (
+            move.status not in ('completed', 'confirmed')
+            or server.node == hold.pool.node
+        ):
+            return (
+                "It may be all that reserves the server's device. See where the guest "
+                'runs, then use "nova-manage placement audit".'
+            )
+        return ''
+
+    def _too_young(self, changed: float | None) -> str:
+        if changed is None:
+            return 'Its age is unknown.'
+        if self._snapshot.age(changed) < self._min_age:
+            return f'It is less than {self._min_age:g} s old. Run audit --fix later.'
+        return ''
+
+    def _unverifiable(self, node: str, server: str) -> str:
+        snapshot = self._snapshot
+        if failed := [each.source for each in snapshot.unchecked if each.failed]:
+            return f'Not everything could be checked: {", ".join(failed)}.'
+        state = snapshot.nodes[node].state if node in snapshot.nodes else 'unknown'
+        if state != 'up':
+            return (
+                f'Host {snapshot.host_of(node)} is {state} in Nova, so a guest may '
+                'still have the device. Bring the host back first.'
+            )
+        local = snapshot.local if node == snapshot.here else None
+        if local and server in (local.guests or ()):
+            return 'Its guest is still on this host.'
+        if local and any(claim.server == server for claim in local.claims or ()):
+            return 'nova-compute has not released its device yet.'
+        return ''
