@@ -93,7 +93,7 @@ class Reader:
                 with attempt(snapshot.unchecked, clients.nova):
                     self._read_nova(clients, snapshot, nodes)
             with attempt(snapshot.unchecked, clients.placement):
-                _read_consumers(clients, snapshot)
+                _read_consumers(clients, snapshot, self._node_by_provider())
         _add_unlisted_pools(snapshot)
         self._nodes_are_fresh = False
         return snapshot
@@ -118,6 +118,9 @@ class Reader:
         self.nodes = {n: Node(node=n, uuid=u, host=n) for u, n in roots.items()}
         found = (Pool.of(p, roots[p.root]) for p in providers if p.uuid != p.root)
         self.pools = sorted(filter(None, found), key=lambda p: (p.node, p.address))
+
+    def _node_by_provider(self) -> dict[str, str]:
+        return {pool.uuid: pool.node for pool in self.pools or ()}
 
     def _find_here(self, host: str) -> str:
         exact = [node for node in self.nodes.values() if node.host == host]
@@ -153,7 +156,7 @@ class Reader:
         """An ARQ that is on no host is in every scope."""
         if nodes is None:
             return arqs
-        node_of = {pool.uuid: pool.node for pool in self.pools or ()}
+        node_of = self._node_by_provider()
         return [
             arq
             for arq in arqs
@@ -317,7 +320,9 @@ def _read_pools(
     snapshot.has_placement = True
 
 
-def _read_consumers(clients: Clients, snapshot: Snapshot) -> None:
+def _read_consumers(
+    clients: Clients, snapshot: Snapshot, node_of: Mapping[str, str]
+) -> None:
     def read(uuid: str) -> Consumer | None:
         reply = clients.placement.request('GET', f'/allocations/{uuid}')
         if not reply.body['allocations']:
@@ -328,6 +333,7 @@ def _read_consumers(clients: Clients, snapshot: Snapshot) -> None:
             generation=reply.body['consumer_generation'],
             kind=reply.body.get('consumer_type') or 'unknown',
             changed=_header_time(reply.headers, 'Last-Modified'),
+            nodes=frozenset(filter(None, map(node_of.get, reply.body['allocations']))),
         )
 
     ended = {m.uuid for m in snapshot.migrations.values() if m.has_ended}

@@ -187,6 +187,8 @@ class Consumer:
     #: Nova leaves this unknown. Another service may not.
     kind: str
     changed: float | None
+    #: Every node where it has a card, even one that the look leaves out.
+    nodes: frozenset[str]
 
 
 def _last_change(data: Mapping[str, Any]) -> float | None:

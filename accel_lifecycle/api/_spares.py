@@ -35,12 +35,17 @@ class Spares:
 
     def allocation(self, hold: Hold) -> str:
         snapshot = self._snapshot
-        if reason := self._too_young(snapshot.consumers[hold.consumer].changed):
+        consumer = snapshot.consumers[hold.consumer]
+        if reason := self._too_young(consumer.changed):
             return reason
         # All of a consumer's allocations go at once.
-        for other in self._holds_of[hold.server]:
-            if other.consumer != hold.consumer:
-                continue
+        holds = [h for h in self._holds_of[hold.server] if h.consumer == hold.consumer]
+        if unseen := consumer.nodes - {other.pool.node for other in holds}:
+            return (
+                f'It also has a card on {snapshot.host_of(min(unseen))}, which was not '
+                'checked. Run audit --fix for all hosts.'
+            )
+        for other in holds:
             if reason := self._unverifiable(other.pool.node, hold.server):
                 return reason
             for arq in other.arqs:

@@ -182,6 +182,25 @@ class MisleadingTest(testtools.TestCase):
         self.assertAudit([])
         self.assertEqual(0, self.cloud.count('accelerator'))
 
+    def test_audit_of_one_host_spares_a_consumer_with_a_card_on_another(self):
+        del self.cloud.servers[self.server]
+        self.cloud.arqs.clear()
+        elsewhere = self.cloud.allocations[self.cloud.card('host1')]
+        elsewhere[self.server] = {'resources': {'VGPU': 1}}
+        self.cloud.hypervisors[1]['state'] = 'down'
+        inspector = api.Inspector(self.cloud)
+
+        audit = inspector.audit('host0')
+        inspector.fix(audit)
+
+        self.assertIn(self.server, elsewhere)
+        self.assertIn('also has a card on host1', audit.findings[0].spared)
+
+        self.cloud.hypervisors[1]['state'] = 'up'
+        repairs = inspector.fix(inspector.audit())
+
+        self.assertEqual(['deleted', 'resolved'], [r.outcome for r in repairs])
+
     def test_a_made_up_finding_deletes_nothing(self):
         forged = api.Finding(
             code='orphan-allocation',
