@@ -132,7 +132,9 @@ class Clients:
         session = self._connection.session
         get_access = getattr(session.auth, 'get_access', None)
         try:
-            return frozenset(get_access(session).role_names) if get_access else None
+            if get_access is None:
+                return None
+            return frozenset(name.lower() for name in get_access(session).role_names)
         except Exception as error:
             raise errors.CloudError(
                 f'Could not log in: {str(error).rstrip(".")}. Check that Keystone is '

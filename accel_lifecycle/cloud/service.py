@@ -85,7 +85,9 @@ class Service:
         session = self._proxy.session if self._proxy else None
         auth = getattr(session, 'auth', None)
         get_access = getattr(getattr(auth, 'user_auth', auth), 'get_access', None)
-        return frozenset(get_access(session).role_names) if get_access else None
+        if get_access is None:
+            return None
+        return frozenset(name.lower() for name in get_access(session).role_names)
 
     def _next_step(self, status: int) -> str:
         if status in (401, 403):

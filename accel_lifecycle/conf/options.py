@@ -36,7 +36,8 @@ OPTS = [
         'request_timeout',
         default=15,
         min=0.1,
-        help='Seconds that nova-compute waits for one answer from Cyborg or Placement.',
+        help='Seconds that nova-compute waits for one answer from Cyborg, Placement '
+        'or Glance.',
     ),
     cfg.FloatOpt(
         'bind_timeout',

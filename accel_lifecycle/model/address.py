@@ -40,9 +40,6 @@ class PciAddress(NamedTuple):
         """Domain, bus, slot and function, as sysfs spells them."""
         return tuple(re.split('[:.]', str(self)))
 
-    def shares_slot(self, other: 'PciAddress') -> bool:
-        return self[:3] == other[:3]
-
 
 @dataclasses.dataclass(frozen=True)
 class AddressPattern:

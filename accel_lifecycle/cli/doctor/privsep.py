@@ -16,7 +16,6 @@ PRIVSEP = Check('privsep')
 
 _CONTEXT = 'accel_lifecycle.host.privileged.context'
 _SECTION = 'accel_lifecycle_privsep'
-_FPGA_SECTION = 'accel_lifecycle_fpga_privsep'
 _FILTERS = 'accel-lifecycle.filters'
 _HELPER = 'privsep-helper'
 # What rootwrap is asked to run.
@@ -40,7 +39,7 @@ def check(site: Site) -> Iterator[Finding]:
                 f'{error.filename} is closed to this user.', 'Run doctor as root.'
             )
     if site.cyborg and site.programs_fpgas:
-        yield _own_command(site.cyborg, _FPGA_SECTION) or PRIVSEP.note(
+        yield _own_command(site.cyborg, _SECTION) or PRIVSEP.note(
             f'To program FPGAs, cyborg-agent runs "sudo {_HELPER}". sudoers was not '
             'read.',
             f'See that "sudo -l -U cyborg" lists {_HELPER}.',
