@@ -125,7 +125,7 @@ class OtherRacesTest(kinds.TestCase):
         self.assertEqual({}, first.machine.vgpu_types())
         self.assertTidy()
 
-    def test_a_revert_does_not_reuse_the_vf_that_a_newcomer_has(self):
+    def boot_on_a_vf(self):
         first, _ = (
             self.cloud.add_host(
                 hardware.amd_mxgpu(T4, vfs=2), device_spec=[{'address': T4}]
@@ -133,7 +133,10 @@ class OtherRacesTest(kinds.TestCase):
             for _ in range(2)
         )
         flavor = self.movable_flavor({'resources:VGPU': '1'})
-        server = self.cloud.boot(flavor, first)
+        return first, flavor, self.cloud.boot(flavor, first)
+
+    def test_a_revert_does_not_reuse_the_vf_that_a_newcomer_has(self):
+        first, flavor, server = self.boot_on_a_vf()
         had = self.devices(server)
 
         server.migrate()
@@ -145,14 +148,7 @@ class OtherRacesTest(kinds.TestCase):
         self.assertTidy()
 
     def test_a_rescue_does_not_save_a_domain_that_names_a_newcomers_vf(self):
-        first, _ = (
-            self.cloud.add_host(
-                hardware.amd_mxgpu(T4, vfs=2), device_spec=[{'address': T4}]
-            )
-            for _ in range(2)
-        )
-        flavor = self.movable_flavor({'resources:VGPU': '1'})
-        server = self.cloud.boot(flavor, first)
+        first, flavor, server = self.boot_on_a_vf()
         had = self.devices(server)
         step = 'nova.compute.manager.ComputeManager._terminate_volume_connections'
         with mock.patch(step, side_effect=OSError('no luck')):
