@@ -17,6 +17,8 @@ _PLAIN = str | int | None
 
 
 def encode(value: Any) -> Any:
+    if isinstance(value, enum.Enum):
+        return value.value
     if isinstance(value, _PLAIN):
         return value
     if isinstance(value, PciAddress):

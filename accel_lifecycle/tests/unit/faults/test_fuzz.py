@@ -4,7 +4,7 @@ import contextlib
 import json
 import pathlib
 
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from accel_lifecycle import errors
@@ -123,6 +123,7 @@ class FuzzTest(base.TestCase):
 
     @fuzz
     @given(st.lists(st.integers(0, 20), max_size=7), values)
+    @example([0, 0, 0], 'another server')
     def test_a_ledger_with_one_value_replaced(self, path, value):
         good = json.loads(LEDGER.read_text())
         del good['version']

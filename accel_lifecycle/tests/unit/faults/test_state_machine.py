@@ -11,6 +11,8 @@ import errno
 import itertools
 import logging
 import tempfile
+from unittest import mock
+import uuid
 
 from hypothesis import stateful
 from hypothesis import strategies as st
@@ -107,6 +109,9 @@ class Host(stateful.RuleBasedStateMachine):
         self.host = host.ComputeHost(self.bench)
         self.killer = Killer(self.hypervisor)
         self.numbers = itertools.count()
+        # Rules pick mdevs by name, and hypothesis must be able to replay them.
+        names = (uuid.UUID(int=2**127 + number) for number in itertools.count())
+        self.cleanup.enter_context(mock.patch('uuid.uuid4', names.__next__))
 
         self.servers = {}
         self.unplugged = {}
