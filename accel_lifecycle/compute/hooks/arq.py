@@ -70,7 +70,9 @@ class ArqHook(base.Hook):
             return self.context.keeper.renew(claim)
         except (errors.DeviceError, errors.HypervisorError) as error:
             is_vf = claim.device.parent != claim.device.card
-            if request.resuming or not is_vf or isinstance(error, errors.DeviceMissing):
+            # A running guest's claim could not be released if no other VF were found.
+            is_tied = request.resuming or (request.domain and request.domain.running)
+            if is_tied or not is_vf or isinstance(error, errors.DeviceMissing):
                 raise
             self.context.keeper.give_up(claim, error)
             return None

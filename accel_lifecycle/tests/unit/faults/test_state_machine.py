@@ -392,3 +392,17 @@ class StateMachineTest(testtools.TestCase):
             print(dict(counts))
         for event in ('starts', 'crashes', 'recoveries'):
             self.assertGreater(counts[event], 0)
+
+    def test_a_hard_reboot_in_a_libvirt_outage_keeps_a_running_guests_claim(self):
+        base.quicken(self)
+        state = Host(collections.Counter())
+        self.addCleanup(state.teardown)
+        state.boot(MDEV_VFS, 1, None)
+        claims = state.bench.ledger.read().claims
+        state.stop_libvirt(3)
+        state.unplug_or_plug(MDEV_VFS)
+        state.unplug_or_plug(MDEV_VFS)
+
+        state.hard_reboot(0, None)
+
+        self.assertEqual(claims, state.bench.ledger.read().claims)
