@@ -1,6 +1,7 @@
 """Intel's FPGA cards, under the upstream DFL driver or the older OPAE one."""
 
 import glob
+import re
 
 from accel_lifecycle import errors
 from accel_lifecycle.devices.base import Card
@@ -14,6 +15,7 @@ from accel_lifecycle.model.device import Device
 
 _MODELS = {'09c4': 'PAC_ARRIA10', '0b2b': 'PAC_D5005', '0b30': 'PAC_N3000'}
 _PRODUCTS = {*_MODELS, '09c5', '0b2c', 'bcbd', 'bcbf', 'bcc0', 'bcc1'}
+_ID = re.compile('([0-9a-f]{32})')
 # Below a function's folder: first as DFL has it, then as OPAE does.
 _REGION = (
     'fpga_region/region*/dfl-fme.*/dfl-fme-region.*/fpga_region/region*/compat_id',
@@ -91,5 +93,5 @@ def _read_id(functions: list[Function], patterns: tuple[str, ...]) -> str | None
         for pattern in patterns:
             for name in sorted(glob.glob(pattern, root_dir=function.path)):
                 path = f'{function.path}/{name}'
-                return sysfs.read_match(path, '([0-9a-f]{32})', 'an id of 32 digits')
+                return sysfs.read_match(path, _ID, 'an id of 32 digits')
     return None

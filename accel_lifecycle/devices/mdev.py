@@ -149,12 +149,13 @@ def _look_at_vfs(
     capable, in_use, free = 0, 0, set()
     for vf in card.function.vfs:
         parent = mdev.Parent(vf.path)
-        if not card.may_use(vf) or not parent.supports(type_id):
+        available = parent.room_for(type_id) if card.may_use(vf) else None
+        if available is None:
             occupants |= parent.mdevs()
             continue
-        if available := parent.available(type_id):
+        if available:
             # It has room or an mdev, whatever happens between these two reads.
-            mdevs = parent.mdevs()
+            mdevs = parent.mdevs() if vf.has_mdevs else {}
         else:
             mdevs, available = parent.census(type_id)
         if not mdevs and not available:
@@ -164,6 +165,6 @@ def _look_at_vfs(
         if mdevs:
             in_use += 1
         elif available:
-            free.add(str(vf.address))
+            free.add(vf.name)
     pinned = any(other != type_id for other in occupants.values())
     return occupants, capable if pinned else in_use + len(free), frozenset(free)

@@ -40,10 +40,13 @@ class VendorVfio(vgpu.VgpuKind):
         self._nvml = nvml.Library()
 
     def accepts(self, card: Card) -> bool:
-        return bool(card.spec.vgpu_types) and any(
-            vf.has('nvidia') and (vf.has(_CURRENT) or vf.has(_CREATABLE))
-            for vf in card.function.vfs
-        )
+        # The driver gives all VFs of a card one interface, so the first to show tells.
+        for vf in card.function.vfs if card.spec.vgpu_types else ():
+            if vf.has(_CURRENT) or vf.has(_CREATABLE):
+                return True
+            if vf.has('mdev_supported_types'):
+                break
+        return False
 
     def discover(self, card: Card) -> Offer:
         function = card.function

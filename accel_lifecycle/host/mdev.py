@@ -1,14 +1,16 @@
 """Mediated devices in sysfs."""
 
+import contextlib
 import dataclasses
 import os
 import re
 
+from accel_lifecycle import errors
 from accel_lifecycle.host import sysfs
 
 _UUID = re.compile(r'[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}')
 # A driver whose count has gone below zero shows ten digits.
-_AVAILABLE = '([0-9]{1,6})'
+_AVAILABLE = re.compile('([0-9]{1,6})')
 
 
 def is_uuid(text: str) -> bool:
@@ -17,6 +19,18 @@ def is_uuid(text: str) -> bool:
 
 def device_path(sysfs_root: str, uuid: str) -> str:
     return f'{sysfs_root}/bus/mdev/devices/{uuid}'
+
+
+def occupied_parents(sysfs_root: str) -> set[str]:
+    """The names of the devices that have an mdev, without listing every device."""
+    folder = f'{sysfs_root}/bus/mdev/devices'
+    names = set()
+    for uuid in sysfs.entries(folder):
+        with contextlib.suppress(OSError):
+            names.add(
+                os.path.basename(os.path.dirname(os.readlink(f'{folder}/{uuid}')))
+            )
+    return names
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +65,15 @@ class Parent:
     def available(self, type_id: str) -> int:
         path = f'{self._type(type_id)}/available_instances'
         return int(sysfs.read_match(path, _AVAILABLE, 'a number of mdevs'))
+
+    def room_for(self, type_id: str) -> int | None:
+        """As :meth:`available`, but None if the type is not supported."""
+        try:
+            return self.available(type_id)
+        except errors.SysfsError:
+            if self.supports(type_id):
+                raise
+            return None
 
     def mdevs(self) -> dict[str, str]:
         """The type of each mdev, by UUID."""

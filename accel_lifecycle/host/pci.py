@@ -7,13 +7,15 @@ for as long as someone holds a device that is being removed.
 from functools import cached_property
 import operator
 import os
+import re
 
 from accel_lifecycle import errors
-from accel_lifecycle.host import sysfs
+from accel_lifecycle.host import mdev, sysfs
 from accel_lifecycle.model.address import PciAddress
 from accel_lifecycle.model.offer import Identity
 
-_ID = '(?:0x)?([0-9a-f]{4})'
+_ID = re.compile('(?:0x)?([0-9a-f]{4})')
+_CLASS = re.compile(_ID.pattern + '[0-9a-f]{2}')
 
 
 class Bus:
@@ -21,13 +23,13 @@ class Bus:
 
     def __init__(self, sysfs_root: str) -> None:
         self.sysfs_root = sysfs_root
-        self._functions: dict[PciAddress, Function] = {}
-        self._by_name: dict[str, Function] = {}
+        self._functions: dict[str, Function] = {}
 
     def __getitem__(self, address: PciAddress) -> 'Function':
-        if address not in self._functions:
-            self._functions[address] = Function(self, address)
-        return self._functions[address]
+        name = str(address)
+        if name not in self._functions:
+            self._functions[name] = Function(self, address, name)
+        return self._functions[name]
 
     def all(self) -> list['Function']:
         return self.named(sysfs.entries(f'{self.sysfs_root}/bus/pci/devices'))
@@ -42,20 +44,26 @@ class Bus:
         function = self[identity.address]
         return function.exists and function.identity == identity
 
+    @cached_property
+    def mdev_parents(self) -> set[str]:
+        return mdev.occupied_parents(self.sysfs_root)
+
     def _called(self, name: str) -> 'Function | None':
-        if name not in self._by_name:
+        if name not in self._functions:
             try:
-                self._by_name[name] = self[PciAddress.parse(name)]
+                self._functions[name] = Function(self, PciAddress.parse(name), name)
             except ValueError:
                 return None
-        return self._by_name[name]
+        return self._functions[name]
 
 
 class Function:
-    def __init__(self, bus: Bus, address: PciAddress) -> None:
+    def __init__(self, bus: Bus, address: PciAddress, name: str) -> None:
         self.bus = bus
         self.address = address
-        self.path = f'{bus.sysfs_root}/bus/pci/devices/{address}'
+        #: The address as text.
+        self.name = name
+        self.path = f'{bus.sysfs_root}/bus/pci/devices/{name}'
 
     @property
     def exists(self) -> bool:
@@ -63,6 +71,10 @@ class Function:
 
     def has(self, name: str) -> bool:
         return os.path.exists(f'{self.path}/{name}')
+
+    @property
+    def has_mdevs(self) -> bool:
+        return self.name in self.bus.mdev_parents
 
     @cached_property
     def vendor_id(self) -> str:
@@ -75,7 +87,7 @@ class Function:
     @cached_property
     def class_code(self) -> str:
         """Class and subclass, such as 0302."""
-        return sysfs.read_match(f'{self.path}/class', _ID + '[0-9a-f]{2}', 'a class')
+        return sysfs.read_match(f'{self.path}/class', _CLASS, 'a class')
 
     @property
     def identity(self) -> Identity:

@@ -7,6 +7,7 @@ from accel_lifecycle import errors
 
 #: The kernel gives an attribute one page, and no page is larger than this.
 MAX_BYTES = 65536
+_COUNT = re.compile('([0-9]{1,10})')
 
 
 def read_optional(path: str) -> str | None:
@@ -35,10 +36,10 @@ def read(path: str) -> str:
     return text
 
 
-def read_match(path: str, pattern: str, expected: str) -> str:
+def read_match(path: str, pattern: re.Pattern[str], expected: str) -> str:
     """The first group of ``pattern``, which must match the whole attribute."""
     text = read(path)
-    match = re.fullmatch(pattern, text.lower())
+    match = pattern.fullmatch(text.lower())
     if not match:
         raise errors.SysfsError(
             f"{path} reads {text[:40]!r}, not {expected}. Check the card's driver."
@@ -47,7 +48,7 @@ def read_match(path: str, pattern: str, expected: str) -> str:
 
 
 def read_count(path: str) -> int:
-    return int(read_match(path, '([0-9]{1,10})', 'a whole number'))
+    return int(read_match(path, _COUNT, 'a whole number'))
 
 
 def link_name(path: str) -> str | None:

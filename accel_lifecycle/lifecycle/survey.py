@@ -132,7 +132,7 @@ class Survey:
 
     def _is_novas_parent(self, function: pci.Function) -> bool:
         nova = self._settings.nova
-        return str(function.address) in nova.mdev_parents or bool(
+        return function.name in nova.mdev_parents or bool(
             nova.default_mdev_type
             and mdev.Parent(function.path).supports(nova.default_mdev_type)
         )

@@ -195,6 +195,17 @@ class SriovTest(base.BenchTestCase):
         self.assertStock(3, 1, uuid(1))
         self.assertEqual('0000:04:00.5', self.bench.boot('a', CARD).device.parent)
 
+    def test_a_vf_with_an_mdev_is_taken_though_it_shows_room(self):
+        self.install_a10(4)
+        self.machine.create_mdev(VF, 'nvidia-595', uuid(1))
+        self.corrupt(VF, 'mdev_supported_types/nvidia-595/available_instances', '1')
+        self.assertStock(3, 1, uuid(1))
+
+    def test_a_vf_that_has_the_type_must_say_its_room(self):
+        self.install_a10(4)
+        self.corrupt(VF, 'mdev_supported_types/nvidia-595/available_instances', None)
+        self.assertWithheld('available_instances is missing')
+
     def test_a_foreign_mdev_of_another_type_takes_the_card(self):
         self.install_a10(4)
         self.machine.create_mdev(VF, 'nvidia-590', uuid(1))
