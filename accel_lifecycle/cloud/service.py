@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 import dataclasses
+import json
 from typing import Any
 
 from accel_lifecycle import errors
@@ -59,9 +60,10 @@ class Service:
             body = None
         status = response.status_code
         if status >= 300 and status not in allow:
+            reason = ' '.join((_message(body) or response.text).split())[:300]
             raise Refused(
                 f'{self._name} answered {method} {url} with {status}: '
-                f'{_reason(body, response.text)}. {self._next_step(status)}',
+                f'{reason.rstrip(".")}. {self._next_step(status)}',
                 status,
             )
         return Reply(status, body, response.headers)
@@ -97,7 +99,20 @@ class Service:
         return f"Look for the cause in {self._name}'s log."
 
 
-def _reason(body: Any, text: str) -> str:
-    if isinstance(body, dict):
-        text = str(body.get('error_message') or body.get('faultstring') or text)
-    return ' '.join(text.split())[:300]
+def _message(body: Any) -> str:
+    """The sentence in an error's body. Each service wraps it in its own way."""
+    match body:
+        case (
+            {'detail': str(text)} | {'message': str(text)} | {'faultstring': str(text)}
+        ):
+            return text
+        case {'errors': [first, *_]}:
+            return _message(first)
+        case {'error_message': str(text)}:
+            try:
+                return _message(json.loads(text)) or text
+            except ValueError:
+                return text
+        case dict() if len(body) == 1:
+            return _message(*body.values())
+    return ''
