@@ -55,10 +55,14 @@ class Keystone:
         self, environ: WSGIEnvironment, start_response: StartResponse
     ) -> Iterable[bytes]:
         request = webob.Request(environ)
-        response = webob.Response(status=404)
+        response = webob.Response(status=404, json={'error': {'code': 404}})
         if (request.method, request.path) == ('POST', '/v3/auth/tokens'):
             name = request.json['auth']['identity']['password']['user']['name']
             response = self._log_in(name)
+        elif request.path.rstrip('/') in ('', '/v3'):
+            links = [{'rel': 'self', 'href': f'{request.host_url}/v3'}]
+            version = {'id': 'v3.14', 'status': 'stable', 'links': links}
+            response = webob.Response(json={'version': version})
         return response(environ, start_response)  # type: ignore[no-any-return]
 
     def _log_in(self, name: str) -> Any:

@@ -196,17 +196,9 @@ class WhyTest(queries.TestCase):
 
         def call(app, environ, start_response):
             request = webob.Request(environ)
-            if request.method != 'GET':
+            if request.path not in answers:
                 return original(app, environ, start_response)
-            version = {
-                'id': 'v3.14',
-                'status': 'stable',
-                'links': [{'rel': 'self', 'href': f'{request.host_url}/v3'}],
-            }
-            body = {'/': {'versions': {'values': [version]}}, **answers}.get(
-                request.path
-            )
-            response = webob.Response(json=body or {}, status=200 if body else 404)
+            response = webob.Response(json=answers[request.path])
             return response(environ, start_response)
 
         self.useFixture(fixtures.MockPatchObject(keystone.Keystone, '__call__', call))

@@ -1,5 +1,6 @@
 """Keystone, with the simulated cloud's users and any that a test adds."""
 
+import contextlib
 import dataclasses
 import grp
 import os
@@ -107,6 +108,26 @@ class Keystone(fixtures.Fixture):
         # Tokens that were issued before now came with the old catalog.
         for user in self.users.values():
             user.session.invalidate()
+
+    @contextlib.contextmanager
+    def limit(self, resource, amount, project_id=None):
+        """Set one of Nova's unified limits: a project's, or else the default."""
+        fields = {
+            'service_id': self._find('service', 'compute'),
+            'region_id': _REGION,
+            'resource_name': resource,
+        }
+        if project_id:
+            kind = 'limits'
+            fields.update(project_id=project_id, resource_limit=amount)
+        else:
+            kind = 'registered_limits'
+            fields.update(default_limit=amount)
+        (made,) = self._api.post(f'/{kind}', json={kind: [fields]}).json()[kind]
+        try:
+            yield
+        finally:
+            self._api.delete(f'/{kind}/{made["id"]}')
 
     def middleware_options(self, name):
         """Return ``[keystone_authtoken]`` for the service that has this user."""
