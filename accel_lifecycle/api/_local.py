@@ -86,8 +86,7 @@ class Local:
 
     @property
     def sees_processes(self) -> bool:
-        first = f'{operations.proc_root(self.settings.sysfs_root)}/1/fd'
-        return os.access(first, os.R_OK) or not os.path.exists(first)
+        return operations.sees_processes(self.settings.sysfs_root)
 
 
 def read(site: Site) -> Local:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import enum
 from functools import cached_property
 import logging
-import os
 from typing import Any, NamedTuple
 
 from cliff import app as cliff_app
@@ -206,8 +205,7 @@ class _Judge:
 
     @cached_property
     def _sees_processes(self) -> bool:
-        init = f'{operations.proc_root(self._settings.sysfs_root)}/1/fd'
-        if os.path.exists(init) and not os.access(init, os.R_OK):
+        if not operations.sees_processes(self._settings.sysfs_root):
             LOG.warning(
                 'Not checked: which processes have an mdev open. That needs root.'
             )

@@ -86,6 +86,12 @@ def vgpu_type_path(sysfs_root: str, vf: PciAddress) -> str:
     return f'{sysfs_root}/bus/pci/devices/{vf}/nvidia/current_vgpu_type'
 
 
+def sees_processes(sysfs_root: str) -> bool:
+    """Whether this user may see which files other users' processes have open."""
+    first = f'{proc_root(sysfs_root)}/1/fd'
+    return os.access(first, os.R_OK) or not os.path.exists(first)
+
+
 def proc_root(sysfs_root: str) -> str:
     return _beside(sysfs_root, 'proc')
 
