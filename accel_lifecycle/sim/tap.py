@@ -27,7 +27,7 @@ class Rule:
             raise TimeoutError(f'No call matched {self.pattern!r} in {timeout:g} s')
 
     def cancel(self) -> None:
-        """Catch no more calls, and let those that are paused or delayed go on."""
+        """Catch no more calls, and let those that are paused go on."""
         self._cancelled.set()
 
     def __enter__(self) -> Self:
@@ -51,7 +51,7 @@ class Tap:
     cancelled. It runs in the caller's thread and holds none of the service's
     locks, so a callback may use the service itself::
 
-        with libvirt.tap.pause('^defineXML') as pause:
+        with host.libvirt.tap.pause('^defineXML') as pause:
             booting = pool.submit(cloud.boot, flavor)
             pause.wait()
             host.run_periodic_tasks()
@@ -105,11 +105,8 @@ class Tap:
         self, pattern: str = '', times: int | None = 1, *, afterwards: bool = False
     ) -> Rule:
         """Hold the call, or with ``afterwards`` its answer, until it is cancelled."""
-        return self._hold(pattern, None, times, afterwards)
-
-    def delay(self, pattern: str, seconds: float, times: int | None = 1) -> Rule:
-        """Make the call late. It takes effect even if its caller has given up."""
-        return self._hold(pattern, seconds, times, afterwards=False)
+        rule: Rule = Rule(pattern, lambda: rule._cancelled.wait(), times, afterwards)
+        return self._add(rule)
 
     def cancel_all(self) -> None:
         with self._lock:
@@ -125,15 +122,6 @@ class Tap:
         self._apply(text, afterwards=False)
         yield
         self._apply(text, afterwards=True)
-
-    def _hold(
-        self, pattern: str, seconds: float | None, times: int | None, afterwards: bool
-    ) -> Rule:
-        def hold() -> None:
-            rule._cancelled.wait(seconds)
-
-        rule = Rule(pattern, hold, times, afterwards)
-        return self._add(rule)
 
     def _add(self, rule: Rule) -> Rule:
         with self._lock:

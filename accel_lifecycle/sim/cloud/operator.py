@@ -7,8 +7,8 @@ import shlex
 from accel_lifecycle.sim import cloud as sim
 from accel_lifecycle.sim._runtime import keystone
 
-#: The clouds in clouds.yaml. ``sim`` has the admin and service roles.
-USERS = {'sim': sim.NOVA, 'sim-admin': sim.ADMIN, 'sim-tenant': sim.TENANT}
+# The clouds in clouds.yaml. ``sim`` has the admin and service roles.
+_USERS = {'sim': sim.NOVA, 'sim-admin': sim.ADMIN, 'sim-tenant': sim.TENANT}
 
 _VIRSH = """\
 #!/bin/sh
@@ -27,7 +27,7 @@ def write_clouds_yaml(cloud: sim.Cloud) -> pathlib.Path:
     """Write the file for ``OS_CLIENT_CONFIG_FILE``, and return its path."""
     identity = str(cloud.nova._config['placement']['auth_url']).removesuffix('/v3')
     clouds = {}
-    for name, user in USERS.items():
+    for name, user in _USERS.items():
         auth = keystone.credentials(user, identity)
         clouds[name] = {'auth_type': auth.pop('auth_type'), 'auth': auth}
     path = cloud.folder / 'clouds.yaml'

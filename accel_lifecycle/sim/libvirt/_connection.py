@@ -49,10 +49,6 @@ class Connection(libvirt.Connection):  # type: ignore[misc]
         with self._session.call('defineXML', _uuid_in(xml)):
             return _domain.Domain(self._session, self._daemon._guests.define(xml))
 
-    def createXML(self, xml: str, flags: int = 0) -> _domain.Domain:
-        with self._session.call('createXML', _uuid_in(xml)):
-            return _domain.Domain(self._session, self._daemon._guests.start_from(xml))
-
     def lookupByUUIDString(self, uuid: str) -> _domain.Domain:
         with self._session.call('lookupByUUIDString', uuid):
             return _domain.Domain(self._session, self._daemon._guests.find(uuid))

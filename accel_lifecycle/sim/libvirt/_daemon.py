@@ -20,9 +20,9 @@ class Daemon:
     ``tap`` sees each call as its name and then the UUID or address that it is
     about, such as ``nodedev.destroy 4f1c...``. The calls that change things are:
 
-    - ``defineXML``, ``createXML``, and ``domain.`` followed by ``create``,
-      ``destroy``, ``shutdown``, ``undefine``, ``suspend``, ``resume``,
-      ``managedSave``, ``attachDevice`` or ``detachDevice``.
+    - ``defineXML``, and ``domain.`` followed by ``create``, ``destroy``,
+      ``shutdown``, ``undefine``, ``suspend``, ``resume``, ``managedSave``,
+      ``attachDevice`` or ``detachDevice``.
     - ``nodeDeviceCreateXML``, ``nodeDeviceDefineXML``, and ``nodedev.`` followed
       by ``create``, ``destroy``, ``undefine``, ``setAutostart``, ``detach`` or
       ``reAttach``.

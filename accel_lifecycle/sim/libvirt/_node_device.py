@@ -131,11 +131,6 @@ class Mdev(NodeDevice):
             self._mdevctl.undefine(self._device)
             return 0
 
-    def autostart(self) -> int:
-        with self._call('autostart'):
-            definition = self._mdevctl.definitions.get(self._device)
-            return int(definition is not None and definition.autostart)
-
     def setAutostart(self, autostart: int) -> int:
         with self._call('setAutostart'):
             self._mdevctl.set_autostart(self._device, bool(autostart))

@@ -33,7 +33,6 @@ def gpu(
     product_id: str = '1eb8',
     *,
     audio: bool = False,
-    audio_driver: str | None = 'snd_hda_intel',
     **options: Unpack[_card.Options],
 ) -> _card.Card:
     """An NVIDIA GPU with no vGPU manager, and optionally audio in the same group."""
@@ -44,8 +43,8 @@ def gpu(
     )
     if not audio:
         return _card.Card(main)
-    options.update({'driver': audio_driver, 'iommu_group': main.address})
     hda = drivers.Driver('snd_hda_intel')
+    options.update({'driver': hda.name, 'iommu_group': main.address})
     second = addresses.shift(address, 1)
     return _card.Card(
         main, _card.FunctionSpec(second, '10de', '10f8', '0403', hda, **options)
