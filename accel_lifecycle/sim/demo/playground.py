@@ -9,7 +9,7 @@ import uuid
 
 from accel_lifecycle.sim import cloud as sim
 from accel_lifecycle.sim.cloud import operator
-from accel_lifecycle.sim.demo import interruption, script
+from accel_lifecycle.sim.demo import interruption, props
 
 _TICK = 0.2
 _TICKS_TO_A_REFRESH = 5
@@ -55,10 +55,10 @@ def keep(out: TextIO, checkpoint: Callable[[], None]) -> None:
 
 
 def _populate(cloud: sim.Cloud, checkpoint: Callable[[], None]) -> None:
-    script.add_cyborg_hosts(cloud)
+    props.add_cyborg_hosts(cloud)
     first, second = cloud.hosts.values()
-    vgpu = script.movable_flavor(cloud, 'vGPU', 'vgpu.small')
-    fpga = script.movable_flavor(cloud, 'FPGA', 'fpga.small')
+    vgpu = props.movable_flavor(cloud, 'vGPU', 'vgpu.small')
+    fpga = props.movable_flavor(cloud, 'FPGA', 'fpga.small')
 
     def boot(flavor: str, host: sim.Host, name: str) -> sim.Server:
         checkpoint()
@@ -75,8 +75,8 @@ def _populate(cloud: sim.Cloud, checkpoint: Callable[[], None]) -> None:
     ):
         crasher.hard_reboot()
 
-    first.machine.create_mdev(script.T4, script.VGPU_TYPE, str(uuid.uuid4()))
-    card = cloud.placement.providers()[f'{second.name}_{script.T4}']
+    first.machine.create_mdev(props.T4, props.VGPU_TYPE, str(uuid.uuid4()))
+    card = cloud.placement.providers()[f'{second.name}_{props.T4}']
     leak = {
         'allocations': {card.uuid: {'resources': {'VGPU': 1}}},
         'consumer_generation': None,

@@ -1,33 +1,17 @@
 """The scenes of the demo."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 import time
 from typing import TextIO
 
-from accel_lifecycle.model import traits
 from accel_lifecycle.sim import cloud as sim
 from accel_lifecycle.sim import hardware
-from accel_lifecycle.sim.demo import readings, table
+from accel_lifecycle.sim.demo import props, readings, table
+from accel_lifecycle.sim.demo.props import FPGA, T4, VGPU_TYPE
 from accel_lifecycle.sim.demo.stage import Stage
 
-T4 = '0000:04:00.0'
-SECOND_T4 = '0000:82:00.0'
-FPGA = '0000:60:00.0'
-VGPU_TYPE = 'nvidia-319'
-CAPACITY = {'VGPU': 4, 'FPGA': 1}
-
-FPGA_TRAITS = ('CUSTOM_FPGA_INSPUR', 'CUSTOM_FPGA_PRODUCT_ID_A115')
-#: Each device profile's one group.
-PROFILES: Mapping[str, Mapping[str, str]] = {
-    'FPGA': {
-        'resources:FPGA': '1',
-        **{f'trait:{trait}': 'required' for trait in FPGA_TRAITS},
-    },
-    'vGPU': {
-        'resources:VGPU': '1',
-        f'trait:{traits.vgpu_type("GRID T4-4C")}': 'required',
-    },
-}
+_SECOND_T4 = '0000:82:00.0'
+_CAPACITY = {'VGPU': 4, 'FPGA': 1}
 
 
 def play(out: TextIO, stock: bool, checkpoint: Callable[[], None]) -> bool:
@@ -43,7 +27,7 @@ def play(out: TextIO, stock: bool, checkpoint: Callable[[], None]) -> bool:
         nova_vgpus(stage)
         if not stock:
             cloud.reset()
-            add_cyborg_hosts(cloud)
+            props.add_cyborg_hosts(cloud)
             for scene in (cyborg_fpga, cyborg_vgpu, moves, missing_card):
                 scene(stage)
     stage.say()
@@ -60,7 +44,7 @@ def play(out: TextIO, stock: bool, checkpoint: Callable[[], None]) -> bool:
 def nova_vgpus(stage: Stage) -> None:
     stage.scene(f"1. Nova's own vGPUs: two T4 cards a host, four {VGPU_TYPE} a card")
     cloud = stage.cloud
-    cards = [T4, SECOND_T4]
+    cards = [T4, _SECOND_T4]
     first, second = (
         cloud.add_host(*map(hardware.t4, cards), nova_vgpus={VGPU_TYPE: cards})
         for _ in range(2)
@@ -93,20 +77,6 @@ def nova_vgpus(stage: Stage) -> None:
         ]
         stage.note(f'available_instances on {host.name}: {free[0]} and {free[1]}')
     _look_for_leftovers(stage)
-
-
-def add_cyborg_hosts(cloud: sim.Cloud) -> None:
-    for _ in range(2):
-        cloud.add_host(
-            hardware.t4(T4),
-            hardware.inspur_fpga(FPGA),
-            device_spec=[
-                {'address': T4, 'vgpu_types': [VGPU_TYPE]},
-                {'vendor_id': '1bd4', 'product_id': 'a115'},
-            ],
-        )
-    for name, group in PROFILES.items():
-        cloud.cyborg.create_profile(name, group)
 
 
 def cyborg_fpga(stage: Stage) -> None:
@@ -157,7 +127,7 @@ def moves(stage: Stage) -> None:
 
     for kind, ending in (('FPGA', sim.Server.confirm), ('vGPU', sim.Server.revert)):
         with stage.step(f'boot with the {kind}', guest_has=kind):
-            server = cloud.boot(movable_flavor(cloud, kind), first)
+            server = cloud.boot(props.movable_flavor(cloud, kind), first)
         with stage.step('migrate to compute2', guest_has=kind):
             server.migrate(second)
         with stage.step(ending.__name__, guest_has=kind):
@@ -196,18 +166,6 @@ def missing_card(stage: Stage) -> None:
     _look_for_leftovers(stage)
 
 
-def movable_flavor(cloud: sim.Cloud, profile: str, name: str | None = None) -> str:
-    group = {key.replace(':', '1:'): value for key, value in PROFILES[profile].items()}
-    return cloud.create_flavor(
-        {
-            'accel_lifecycle:device_profile': profile,
-            f'trait:{traits.HOST}': 'required',
-            **group,
-        },
-        name,
-    )
-
-
 def _look_for_leftovers(stage: Stage) -> None:
-    for leftover in readings.leftovers(stage.cloud, CAPACITY):
+    for leftover in readings.leftovers(stage.cloud, _CAPACITY):
         stage.expect(leftover in stage.problems, leftover)
