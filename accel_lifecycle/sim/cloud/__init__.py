@@ -22,6 +22,7 @@ from accel_lifecycle.sim._runtime.keystone import ADMIN, NOVA, TENANT, User
 from accel_lifecycle.sim.cloud._cloud import Cloud
 from accel_lifecycle.sim.cloud._cyborg import Arq, Cyborg, Handle
 from accel_lifecycle.sim.cloud._host import Host, HostConfig
+from accel_lifecycle.sim.cloud._nova import Nova
 from accel_lifecycle.sim.cloud._placement import Inventory, Placement, Provider
 from accel_lifecycle.sim.cloud._server import OperationFailed, Server
 from accel_lifecycle.sim.cloud._web import Api, Refused
@@ -38,6 +39,7 @@ __all__ = [
     'Host',
     'HostConfig',
     'Inventory',
+    'Nova',
     'OperationFailed',
     'Placement',
     'Provider',

@@ -62,6 +62,8 @@ _CONFIG: config.Sections = {
 
 
 class Nova(_web.Api):
+    """Nova's API, with its conductor and scheduler behind it."""
+
     def __init__(self) -> None:
         super().__init__({'OpenStack-API-Version': 'compute 2.94'})
         self._report_clients: dict[process.Process | None, Any] = {}

@@ -34,6 +34,8 @@ class Provider:
 
 
 class Placement(_web.Api):
+    """Placement's API."""
+
     def __init__(self) -> None:
         super().__init__({'OpenStack-API-Version': 'placement 1.39'})
 
