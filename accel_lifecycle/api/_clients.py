@@ -37,7 +37,10 @@ class Client:
         progress: Progress,
     ) -> None:
         self.name = name
-        self._service = Service(name, connect, _TIMEOUT)
+        roles = 'the admin role'
+        if name == 'Cyborg':
+            roles += ', and to delete a bound ARQ the service role'
+        self._service = Service(name, connect, _TIMEOUT, roles)
         self._headers = {'OpenStack-API-Version': version} if version else {}
         self._progress = progress
 

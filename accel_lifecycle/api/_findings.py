@@ -121,7 +121,7 @@ class _Comparison:
             for hold in self._holds:
                 if hold.pool.node == snapshot.here:
                     yield from self._check_devices(hold, local)
-            if snapshot.has_placement:
+            if snapshot.has_placement and not snapshot.is_stranger:
                 yield from self._check_cards()
 
     # Cyborg
@@ -247,7 +247,9 @@ class _Comparison:
         guest = (local.guests or {}).get(hold.server)
         server = self._settled(hold.server)
         has_left = hold.server in snapshot.gone or (
-            server is not None and server.node != snapshot.here
+            server is not None
+            and server.node != snapshot.here
+            and not snapshot.is_stranger
         )
         owner = server or f'server {hold.server}'
         where = self._whereabouts(server) if server else 'Nova has no such server'

@@ -11,7 +11,11 @@ from accel_lifecycle.api._clients import Clients, segment
 from accel_lifecycle.api._errors import BadName
 from accel_lifecycle.cloud.service import Refused
 from accel_lifecycle.model import traits
-from accel_lifecycle.model.flavor import CYBORG_PROFILE, MOVABLE_PROFILE
+from accel_lifecycle.model.flavor import (
+    CYBORG_PROFILE,
+    MOVABLE_PROFILE,
+    STANDARD_CLASSES,
+)
 from accel_lifecycle.model.grant import Group
 
 if TYPE_CHECKING:
@@ -38,7 +42,9 @@ def make_movable(connection: 'Connection', profile: str, flavor: str) -> dict[st
             'flavor create".'
         )
     old = found.get('extra_specs') or {}
-    kept = _without_profile(old, flavor)
+    earlier = MOVABLE_PROFILE in old and _lookup.profile(clients, old[MOVABLE_PROFILE])
+    named = _request.classes_of([*groups, *(earlier[1] if earlier else ())])
+    kept = _without_profile(old, flavor, named)
     taken = _request.groups_in(kept).keys() - {''}
     new = _specs(name, groups, taken)
     if 'group_policy' in kept:
@@ -100,15 +106,22 @@ def _specs(
     return specs
 
 
-def _without_profile(specs: Mapping[str, str], flavor: str) -> dict[str, str]:
-    """Drop the profile and its groups. Refuse other accelerators of unclear owner."""
+def _without_profile(
+    specs: Mapping[str, str], flavor: str, named: Collection[str]
+) -> dict[str, str]:
+    """Drop the profile and its groups. Refuse other accelerators of unclear owner.
+
+    :param named: the classes of the old and the new profile. Any other custom class
+        may be a licence or the like.
+    """
     dropped = set()
     for suffix, group in _request.groups_in(specs).items():
-        if not _request.is_for_accelerators(group) or _request.is_novas(group):
+        classes = group.resources.keys()
+        if classes.isdisjoint({*STANDARD_CLASSES, *named}) or _request.is_novas(group):
             continue
         if suffix and MOVABLE_PROFILE in specs:
             dropped.add(suffix)
-        elif clash := group.resources.keys() & {'VGPU', 'PGPU', 'FPGA'}:
+        elif clash := classes & STANDARD_CLASSES:
             raise errors.ConfigError(
                 f'Flavor {flavor!r} already has resources{suffix}:{min(clash)}, which '
                 'would be allocated as well. Unset that first.'

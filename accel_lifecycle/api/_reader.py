@@ -41,6 +41,7 @@ class Reader:
         #: None if Placement did not list them.
         self.pools: list[Pool] | None = None
         self._has_nodes = False
+        self._is_stranger = False
         self._nodes_are_fresh = True
         # How far our clock is ahead of the cloud's, which would make things look old.
         self._ahead = 0.0
@@ -80,6 +81,15 @@ class Reader:
             snapshot.here = self.here
             snapshot.local = _local.read(self._site)
             snapshot.unchecked += snapshot.local.unchecked
+            snapshot.is_stranger = self._is_stranger
+            if self._is_stranger:
+                reason = (
+                    f'Nova has no host called {self.here!r}. Start nova-compute, or '
+                    'give --config-file for each file that it reads.'
+                )
+                snapshot.unchecked.append(
+                    Unchecked(source='this host in the cloud', reason=reason)
+                )
         if clients := self.clients:
             if self.pools is not None:
                 with attempt(snapshot.unchecked, clients.placement):
@@ -127,6 +137,7 @@ class Reader:
         found = exact or [n for n in self.nodes.values() if n.is_called(host)]
         if found:
             return found[0].node
+        self._is_stranger = self._has_nodes
         self.nodes[host] = Node(node=host, host=host)
         return host
 

@@ -11,8 +11,8 @@ from accel_lifecycle.api import _lookup
 from accel_lifecycle.api._clients import Clients
 from accel_lifecycle.api._errors import BadName
 from accel_lifecycle.api._records import Server
-from accel_lifecycle.model.flavor import Flavor, is_accelerator_class
-from accel_lifecycle.model.grant import Group
+from accel_lifecycle.model.flavor import STANDARD_CLASSES, Flavor, is_accelerator_class
+from accel_lifecycle.model.grant import Group, Provider
 
 Kind = Literal['flavor', 'profile', 'server']
 
@@ -32,6 +32,8 @@ class Request:
     server: Server | None = None
     #: The code and message of each thing that is wrong with the flavor itself.
     faults: Sequence[tuple[str, str]] = ()
+    #: What else it asks for that could run out, and that we do not follow.
+    others: Sequence[str] = ()
 
 
 def resolve(clients: Clients, name: str, kind: Kind | None) -> Request:
@@ -67,28 +69,50 @@ def groups_in(extra_specs: Mapping[str, str]) -> dict[str, Group]:
     return {suffix: Group.parse(each) for suffix, each in sorted(fields.items())}
 
 
-def is_for_accelerators(group: Group) -> bool:
-    return any(map(is_accelerator_class, group.resources))
+def classes_of(groups: Iterable[Group]) -> set[str]:
+    return {name for group in groups for name in group.resources}
+
+
+def _is_a_cards(clients: Clients, name: str, is_likely: bool) -> bool:
+    """A custom class may be a licence or the like. Go by who has room for one."""
+    if name in STANDARD_CLASSES or not is_accelerator_class(name):
+        return name in STANDARD_CLASSES
+    try:
+        with clients.placement.parsing():
+            listed = clients.placement.get(
+                '/resource_providers', 'resource_providers', resources=f'{name}:1'
+            )
+            providers = [Provider(each['uuid'], each['name'], '') for each in listed]
+    except errors.CloudError:
+        return is_likely
+    if not providers:
+        return is_likely
+    return any(each.is_cyborgs or '_pci_' in each.name for each in providers)
 
 
 def _of_flavor(clients: Clients, subject: str, data: Mapping[str, Any]) -> Request:
     specs = data.get('extra_specs') or {}
     flavor = Flavor.parse(specs)
+    found = _lookup.profile(clients, flavor.profile) if flavor.profile else None
     numbered = groups_in(specs)
+    asked = classes_of(numbered.values())
+    cards = classes_of(found[1] if found else ())
+    cards |= {n for n in asked - cards if _is_a_cards(clients, n, not flavor.profile)}
+
     plain = numbered.pop('', Group({}))
-    groups = [group for group in numbered.values() if is_for_accelerators(group)]
+    groups = [group for group in numbered.values() if cards & group.resources.keys()]
     groups += [
-        Group({name: amount})
-        for name, amount in plain.resources.items()
-        if is_accelerator_class(name)
+        Group({n: amount}) for n, amount in plain.resources.items() if n in cards
     ]
+    others = sorted(name for name in asked - cards if name.startswith('CUSTOM_'))
+    if 'pci_passthrough:alias' in specs:
+        others.append("Nova's PCI passthrough")
 
     faults = []
     if flavor.cyborg_profile and flavor.movable_profile:
         message = 'It has both accel:device_profile and accel_lifecycle:device_profile.'
         faults.append(('bad-flavor', message))
     elif flavor.profile:
-        found = _lookup.profile(clients, flavor.profile)
         if found is None:
             message = f'Cyborg has no device profile {flavor.profile!r}.'
             faults.append(('no-such-profile', message))
@@ -117,6 +141,7 @@ def _of_flavor(clients: Clients, subject: str, data: Mapping[str, Any]) -> Reque
             {n: a for n, a in sizes.items() if a}, plain.required, plain.forbidden
         ),
         faults=faults,
+        others=others,
     )
 
 

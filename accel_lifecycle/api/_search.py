@@ -38,7 +38,7 @@ class Search:
 
     def reasons(self) -> Iterator[tuple[str, str]]:
         if not self._request.groups:
-            yield 'no-accelerator', 'It asks for no accelerator.'
+            yield 'no-accelerator', 'It asks for no vGPU, and no device of Cyborg.'
             return
         for group, fitting in zip(self._request.groups, self._fitting, strict=True):
             yield from self._mismatches(group, fitting)

@@ -21,6 +21,8 @@ class Snapshot:
     local: Local | None = None
     #: The name of the node that ``local`` describes.
     here: str = ''
+    #: The cloud has no host of that name, so the two cannot be compared.
+    is_stranger: bool = False
     nodes: dict[str, Node] = dataclasses.field(default_factory=dict)
     pools: list[Pool] = dataclasses.field(default_factory=list)
     has_placement: bool = False

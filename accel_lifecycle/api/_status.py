@@ -60,6 +60,8 @@ def why_held_back(snapshot: Snapshot, pool: Pool, disabled: bool) -> str:
         return ''
     if local:
         return 'Reserved in Placement, and this host shows no cause.'
+    if snapshot.local and pool.node == snapshot.here:
+        return 'Reserved in Placement, and this host does not list the card.'
     host = snapshot.host_of(pool.node)
     return f'Reserved in Placement. For the cause, run status on {host}.'
 

@@ -10,7 +10,7 @@ from accel_lifecycle.api._clients import Clients
 from accel_lifecycle.api._reader import Reader
 from accel_lifecycle.api._records import Pool
 from accel_lifecycle.api._request import Request
-from accel_lifecycle.api._results import Explanation, Holder, Reason, Unchecked
+from accel_lifecycle.api._results import Explanation, Finding, Holder, Reason, Unchecked
 from accel_lifecycle.api._search import Search
 from accel_lifecycle.api._snapshot import Snapshot
 
@@ -40,6 +40,7 @@ NEXT_STEPS = {
     'no-accelerator': "Look for the cause in nova-scheduler's log.",
     'fault': "Act on the fault. nova-compute's log on that host has more.",
 }
+_NOT_FOLLOWED = "The flavor asks for it too. See nova-scheduler's log."
 
 
 def explain(reader: Reader, request: Request, project: str | None) -> Explanation:
@@ -64,6 +65,10 @@ def explain(reader: Reader, request: Request, project: str | None) -> Explanatio
             pools = search.pools
             if not request.faults:
                 reasons += search.reasons()
+        snapshot.unchecked += (
+            Unchecked(source=name, reason=_NOT_FOLLOWED, failed=False)
+            for name in request.others
+        )
         project = project or (server.project if server else None)
         reasons += _over_quota(reader.clients, snapshot, request, project)
 
@@ -127,7 +132,7 @@ def _conclude(
 
     verdict: Literal['leak', 'no leak', 'unknown']
     if leaks:
-        verdict, step = 'leak', leaks[0].next_step
+        verdict, step = 'leak', _step_for_leak(leaks[0], codes, holders)
     elif failed:
         verdict, step = 'unknown', f'Make {failed[0].source} readable, and ask again.'
     else:
@@ -144,8 +149,22 @@ def _conclude(
     )
 
 
+def _first(codes: Collection[str]) -> str:
+    return next((code for code in NEXT_STEPS if code in codes), 'room')
+
+
+def _step_for_leak(
+    leak: Finding, codes: Collection[str], holders: Sequence[Holder]
+) -> str:
+    """A leak comes first only where ending it would help."""
+    step = f'For the {leak.code} on {leak.card or leak.host}: {leak.next_step}'
+    if _first(codes) in ('in-use', 'held-back', 'placed'):
+        return step
+    return f'{_next_step(codes, holders)} {step}'
+
+
 def _next_step(codes: Collection[str], holders: Sequence[Holder]) -> str:
-    code = next((code for code in NEXT_STEPS if code in codes), 'room')
+    code = _first(codes)
     if code in ('room', 'no-accelerator') and 'fault' in codes:
         return NEXT_STEPS['fault']
     idle = [holder for holder in holders if holder.note and holder.server_name]

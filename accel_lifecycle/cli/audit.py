@@ -61,6 +61,8 @@ class Audit(query.Query):
             return INCOMPLETE
 
     def take_action(self, parsed_args: argparse.Namespace) -> tuple[Any, Any]:
+        columns = (*COLUMNS, 'outcome', 'detail') if parsed_args.fix else COLUMNS
+        prose.check_columns(parsed_args, columns)
         with self.inspector() as inspector:
             found = inspector.audit(parsed_args.host, min_age=parsed_args.min_age)
         self._findings, self.unchecked = found.findings, found.unchecked
@@ -71,12 +73,11 @@ class Audit(query.Query):
         left = [each for each in found.findings if not self._is_over(each)]
         self.status = INCOMPLETE if not found.complete else FINDINGS if left else CLEAN
         rows = [query.fields(finding, COLUMNS) for finding in found.findings]
-        if not parsed_args.fix:
-            return COLUMNS, rows
-        for row, finding in zip(rows, found.findings, strict=True):
-            repair = self._repairs.get(finding)
-            row += (repair.outcome, repair.detail) if repair else ('', '')
-        return (*COLUMNS, 'outcome', 'detail'), rows
+        if parsed_args.fix:
+            for row, finding in zip(rows, found.findings, strict=True):
+                repair = self._repairs.get(finding)
+                row += (repair.outcome, repair.detail) if repair else ('', '')
+        return columns, rows
 
     def prose(self) -> Iterator[str]:
         style = self.style

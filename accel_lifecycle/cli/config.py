@@ -1,17 +1,16 @@
 """The command line's configuration: the same files that the services read."""
 
 from collections.abc import Sequence
+import os
 
 from accel_lifecycle import errors
+from accel_lifecycle.cli import service_files
 from accel_lifecycle.conf import files, options
 from accel_lifecycle.conf.settings import Settings
 from accel_lifecycle.conf.standalone import parse as parse
 
-DEFAULT_FILES = (
-    '/etc/nova/nova.conf',
-    '/etc/nova/nova-compute.conf',
-    '/etc/cyborg/cyborg.conf',
-)
+#: For each service, the patterns of its files.
+DEFAULT_FILES = (service_files.NOVA, service_files.CYBORG)
 
 
 def load(paths: Sequence[str]) -> Settings:
@@ -19,17 +18,26 @@ def load(paths: Sequence[str]) -> Settings:
 
 
 def default_files() -> list[str]:
-    """The file to use when none is given. Away from a compute host, none."""
-    for path in DEFAULT_FILES:
-        if options.GROUP in files.read([path]):
-            return [path]
-    return []
+    """One service's files, to use when none is given. Away from a host, none."""
+    services = [
+        [path for path in service_files.usual(patterns) if os.access(path, os.R_OK)]
+        for patterns in DEFAULT_FILES
+    ]
+    found = [paths for paths in services if options.GROUP in files.read(paths)]
+    # Nova's own vGPUs need no option of ours.
+    found += filter(_has_our_driver, services)
+    return found[0] if found else []
+
+
+def _has_our_driver(paths: Sequence[str]) -> bool:
+    driver = service_files.last(files.read(paths), 'DEFAULT', 'compute_driver')
+    return driver.strip('\'"').startswith('accel_lifecycle.')
 
 
 def _find() -> list[str]:
     if found := default_files():
         return found
     raise errors.ConfigError(
-        f'None of {", ".join(DEFAULT_FILES)} is readable and has an '
-        f'[{options.GROUP}] group. Give --config-file.'
+        f'No readable file of Nova or Cyborg in /etc has an [{options.GROUP}] group, '
+        'or our compute_driver. Give --config-file.'
     )

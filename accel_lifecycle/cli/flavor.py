@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from accel_lifecycle import api, errors
-from accel_lifecycle.cli import connection, query, text
+from accel_lifecycle.cli import connection, prose, query, text
+
+COLUMNS = ('key', 'value')
 
 
 class Flavor(query.Query):
@@ -24,6 +26,7 @@ class Flavor(query.Query):
         return parser
 
     def take_action(self, parsed_args: argparse.Namespace) -> tuple[Any, Any]:
+        prose.check_columns(parsed_args, COLUMNS)
         cloud = self.connect()
         if cloud is None:
             raise errors.ConfigError(f'No cloud is named. {connection.HOW_TO_NAME}')
@@ -33,7 +36,7 @@ class Flavor(query.Query):
             self._specs = api.make_movable(
                 cloud, parsed_args.profile, parsed_args.flavor
             )
-        return ('key', 'value'), list(self._specs.items())
+        return COLUMNS, list(self._specs.items())
 
     def prose(self) -> Iterator[str]:
         return (text.line(f'{key}={value}') for key, value in self._specs.items())

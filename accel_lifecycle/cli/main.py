@@ -47,7 +47,7 @@ class App(app.App):
             default=[],
             metavar='FILE',
             help='A file with the [accel_lifecycle] group; may be repeated. By '
-            "default, the first readable one of Nova's and Cyborg's.",
+            "default, Nova's files in /etc, or else Cyborg's.",
         )
         return parser
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from cliff import lister
 
+from accel_lifecycle import errors
 from accel_lifecycle.cli import text
 from accel_lifecycle.cli.style import Style
 
@@ -27,6 +28,15 @@ def wrap(words: str, first: str = '', indent: int | None = None) -> str:
         break_long_words=False,
         break_on_hyphens=False,
     )
+
+
+def check_columns(parsed_args: argparse.Namespace, names: Sequence[str]) -> None:
+    """For a command that changes something, which cliff would let it do first."""
+    for name in parsed_args.columns:
+        if name.lower().strip().replace(' ', '_') not in names:
+            raise errors.ConfigError(
+                f'There is no column {name!r}. Choose from {", ".join(names)}.'
+            )
 
 
 class ProseLister(lister.Lister):
@@ -67,4 +77,9 @@ class ProseLister(lister.Lister):
             return 0
         self.app.stderr.writelines(f'{line}\n' for line in self.asides())
         rows = [text.row(row, formatter) for row in data]
+        if formatter not in ('json', 'yaml'):
+            rows = [list(map(self._encodable, row)) for row in rows]
         return super().produce_output(parsed_args, column_names, rows)
+
+    def _encodable(self, value: Any) -> Any:
+        return self.style.encodable(value) if isinstance(value, str) else value

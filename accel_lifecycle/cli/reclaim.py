@@ -78,6 +78,7 @@ class Reclaim(prose.ProseLister):
         return parser
 
     def take_action(self, parsed_args: argparse.Namespace) -> tuple[Any, Any]:
+        prose.check_columns(parsed_args, _Row._fields)
         settings = config.load(self.app.options.config_file)
         judge = _Judge(self.app, settings)
         named = list(dict.fromkeys(parsed_args.mdevs))
@@ -109,6 +110,9 @@ class Reclaim(prose.ProseLister):
             yield prose.wrap(row.reason, ' ' * 8)
         if self._rows:
             yield ''
+        yield from self.asides()
+
+    def asides(self) -> Iterator[str]:
         yield prose.wrap(self._verdict)
 
 

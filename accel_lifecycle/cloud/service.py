@@ -28,9 +28,17 @@ class Service:
     """Connects when first used, and again after a failure.
 
     :param connect: gives the proxy.
+    :param roles: what the caller's credentials need, in words.
     """
 
-    def __init__(self, name: str, connect: Callable[[], Any], timeout: float) -> None:
+    def __init__(
+        self,
+        name: str,
+        connect: Callable[[], Any],
+        timeout: float,
+        roles: str = 'the admin and service roles',
+    ) -> None:
+        self._roles = roles
         self._timeout = timeout
         self._name = name
         self._connect = connect
@@ -93,9 +101,7 @@ class Service:
 
     def _next_step(self, status: int) -> str:
         if status in (401, 403):
-            return (
-                'Check the credentials, and that they have the admin and service roles.'
-            )
+            return f'Check the credentials, and that they have {self._roles}.'
         return f"Look for the cause in {self._name}'s log."
 
 

@@ -9,11 +9,12 @@ CYBORG_PROFILE = 'accel:device_profile'
 MOVABLE_PROFILE = 'accel_lifecycle:device_profile'
 
 _RESOURCES = re.compile(r'resources[a-zA-Z0-9_-]*:(.+)')
+STANDARD_CLASSES = frozenset({'VGPU', 'PGPU', 'FPGA'})
 
 
 def is_accelerator_class(name: str) -> bool:
     """Whether a resource class could be an accelerator's."""
-    return name in ('VGPU', 'PGPU', 'FPGA') or name.startswith('CUSTOM_')
+    return name in STANDARD_CLASSES or name.startswith('CUSTOM_')
 
 
 @dataclasses.dataclass(frozen=True)

@@ -29,8 +29,9 @@ To be on compute1, and so see its sysfs, libvirt and ledger as well:
 
   HOST={host}
   export PATH="$HOST/usr/bin:$PATH" PYTHONPATH="$HOST/usr/bin"
-  accel-lifecycle who compute1 --config-file "$HOST/etc/nova/nova.conf"
-  accel-lifecycle audit --config-file "$HOST/etc/nova/nova.conf"
+  CONF="$HOST/etc/nova/nova.conf"
+  accel-lifecycle who compute1 --config-file "$CONF"
+  accel-lifecycle audit --config-file "$CONF"
 
 "audit --fix --min-age 0" deletes the leak. Ctrl-C here removes the cloud.
 """

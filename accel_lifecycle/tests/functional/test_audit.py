@@ -2,6 +2,7 @@
 
 import uuid
 
+from accel_lifecycle import api
 from accel_lifecycle.sim import hardware
 from accel_lifecycle.tests.functional import kinds, queries
 from accel_lifecycle.tests.functional.kinds import T4, TYPE
@@ -75,6 +76,18 @@ class HealthyTest(AuditTestCase):
         server.evacuate(target)
 
         self.assertFinds([], self.audit())
+
+    def test_a_host_under_a_name_that_nova_lacks_is_not_compared(self):
+        host = self.add_host()
+        self.cloud.boot(self.flavor())
+        other = host.folder / 'other.conf'
+        other.write_text('[DEFAULT]\nhost = misnamed\n')
+
+        self._host = host
+        files = [host.nova_conf, other]
+        audit = api.Inspector(self.connect(), config_files=files).audit(min_age=0)
+
+        self.assertEqual(((), False), (audit.findings, audit.complete))
 
     def test_another_services_consumer(self):
         self.add_host()

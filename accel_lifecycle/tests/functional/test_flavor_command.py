@@ -62,6 +62,26 @@ class FlavorTest(queries.TestCase):
         )
         self.assertEqual(self.specs_of(flavor), returned)
 
+    def test_setting_it_again_keeps_a_class_of_no_profile(self):
+        flavor = self.cloud.create_flavor({'resources1:CUSTOM_LICENSE': '1'})
+        cloud = self.connect()
+        api.make_movable(cloud, self.profile({'resources:CUSTOM_PCI': '1'}), flavor)
+
+        specs = api.make_movable(cloud, self.profile({'resources:FPGA': '1'}), flavor)
+
+        self.assertEqual(
+            {'resources1:CUSTOM_LICENSE', 'resources2:FPGA'},
+            {key for key in specs if key.startswith('resources')},
+        )
+
+    def test_a_mistyped_column_changes_nothing(self):
+        flavor, profile = self.cloud.create_flavor(), self.profile(kinds.VGPU_GROUP)
+
+        result = self.command('flavor', profile, '--set', flavor, '-c', 'kye')
+
+        self.assertIn("no column 'kye'", result.err)
+        self.assertEqual({}, self.specs_of(flavor))
+
     def test_keeps_away_from_novas_own_cards(self):
         self.add_host(kinds.NOVA)
 

@@ -165,6 +165,40 @@ class WhyTest(queries.TestCase):
         unasked = self.assertWhy(['room'], flavor)
         self.assertIn('quota', [each.source for each in unasked.unchecked])
 
+    def test_what_is_no_card_is_said_to_be_unchecked(self):
+        host = self.add_host()
+        placement = self.cloud.placement
+        url = f'/resource_providers/{placement.providers()[host.name].uuid}/inventories'
+        placement.request('PUT', '/resource_classes/CUSTOM_LICENSE')
+        body = placement.get(url)
+        body['inventories']['CUSTOM_LICENSE'] = {'total': 2}
+        placement.request('PUT', url, body)
+        flavor = self.cloud.create_flavor(
+            {'resources:CUSTOM_LICENSE': '1', 'pci_passthrough:alias': 'nic:1'}
+        )
+
+        found = self.assertWhy(['no-accelerator'], flavor)
+        self.assertLessEqual(
+            {'CUSTOM_LICENSE', "Nova's PCI passthrough"},
+            {each.source for each in found.unchecked},
+        )
+        api.make_movable(self.connect(), self.profile({'resources:FPGA': '1'}), flavor)
+        self.assertWhy(['room'], flavor)
+
+    def test_a_leak_does_not_hide_the_real_obstacle(self):
+        host = self.add_host()
+        self.allocate(f'{host.name}_{FPGA}')
+        flavor = self.flavor()
+        self.cloud.nova.request(
+            'POST',
+            f'/v2.1/flavors/{flavor}/os-extra_specs',
+            {'extra_specs': {'trait:HW_CPU_X86_AVX512F': 'required'}},
+        )
+
+        step = self.inspector().why(flavor).next_step
+
+        self.assertRegex(step, "^Correct the flavor's traits.* orphan-allocation on ")
+
     def test_no_verdict_without_every_source(self):
         host = self.add_host()
         flavor = self.flavor()

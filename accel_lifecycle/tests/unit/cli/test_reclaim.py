@@ -43,7 +43,8 @@ class ReclaimTest(test_reclaim.LeftoversTestCase):
         self.bench.start('a')
         before = self.bench.snapshot()
         result = self.reclaim('--all', '-f', 'json')
-        self.assertEqual((0, ''), (result.status, result.err))
+        self.assertEqual(0, result.status)
+        self.assertIn('nova-compute acts at its next sweep', result.err)
         self.assertEqual(
             [(OLD, 'remove'), (uuid(2), 'remove')],
             [(row['mdev'], row['outcome']) for row in result.rows],
