@@ -90,16 +90,19 @@ class Adapter:
             return
         with self.manager.operation(server, name):
             self.rebuilding.discard(server)
-            self._local.starting = _Starting(
-                server, self._prepare(instance, name, start)
-            )
-            succeeded = False
+            has_started = False
             try:
-                yield
-                succeeded = True
+                outfit = self._prepare(instance, name, start)
+                self._local.starting = _Starting(server, outfit)
+                try:
+                    yield
+                    has_started = True
+                finally:
+                    self._local.starting = outer
+                    self.manager.record_start(server, succeeded=has_started)
             finally:
-                self._local.starting = outer
-                self.manager.record_start(server, succeeded=succeeded)
+                if start.may_revert and not has_started:
+                    self.manager.end_move(server)
 
     def check_move(self, instance: Any, new_flavor: Any) -> None:
         old, new = (
@@ -135,7 +138,7 @@ class Adapter:
             request = self._requests.make(instance, start)
             if request is None:
                 return None
-            outfit = self.manager.prepare(request)
+            outfit = self.manager.prepare(request, may_revert=start.may_revert)
             checks.check_outfit(request, outfit, start, self._driver.mdev_classes)
         except errors.Error as error:
             # Nova shows the message of its own exceptions only, and loses it when it

@@ -197,7 +197,11 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
         *args: Any,
         **kwargs: Any,
     ) -> None:
-        start = Start(allocations=allocations or {}, network_info=network_info)
+        start = Start(
+            allocations=allocations or {},
+            network_info=network_info,
+            may_revert=migration.source_compute == migration.dest_compute,
+        )
         with self._accel.starting(instance, 'a move', start):
             super().finish_migration(
                 context, migration, instance, disk_info, network_info, image_meta,
@@ -332,6 +336,8 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
     def cleanup(self, context: Any, instance: Any, *args: Any, **kwargs: Any) -> None:
         with self._accel.manager.operation(instance.uuid, 'the removal of its domain'):
             self._accel.forget(instance.uuid)
+            if instance.task_state != task_states.RESIZE_REVERTING:
+                self._accel.manager.end_move(instance.uuid)
             if instance.task_state == task_states.REBUILDING:
                 self._accel.rebuilding.add(instance.uuid)
             super().cleanup(context, instance, *args, **kwargs)
@@ -364,6 +370,7 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
         self, context: Any, migration: Any, instance: Any, *args: Any, **kwargs: Any
     ) -> None:
         with self._accel.manager.operation(instance.uuid, 'a confirmed move'):
+            self._accel.manager.end_move(instance.uuid)
             if migration.source_compute != migration.dest_compute:
                 self._accel.manager.surrender(instance.uuid)
             super().confirm_migration(context, migration, instance, *args, **kwargs)

@@ -1,17 +1,19 @@
 """From an ARQ's attach handle to the devices that could serve it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+import itertools
 
 from accel_lifecycle import errors
-from accel_lifecycle.compute.hooks.base import Context
+from accel_lifecycle.compute.hooks.base import Context, Request
 from accel_lifecycle.conf.device_spec import DeviceSpec
 from accel_lifecycle.devices.base import Card
 from accel_lifecycle.devices.pci import Passthrough
+from accel_lifecycle.host import mdev
 from accel_lifecycle.lifecycle import inventory
 from accel_lifecycle.lifecycle.survey import Survey
 from accel_lifecycle.model import traits
 from accel_lifecycle.model.address import PciAddress
-from accel_lifecycle.model.claim import Arq
+from accel_lifecycle.model.claim import Arq, Book
 from accel_lifecycle.model.device import Device, Origin
 from accel_lifecycle.model.grant import Grant
 from accel_lifecycle.model.offer import Handle, Offer, split_provider_name
@@ -26,7 +28,7 @@ def is_for_nova(arq: Arq) -> bool:
 
 
 def resolve(
-    context: Context, arq: Arq, grant: Grant | None
+    context: Context, request: Request, arq: Arq, grant: Grant | None
 ) -> tuple[str, Iterable[Device]]:
     """What the ARQ asks for in words, and the candidates.
 
@@ -49,13 +51,44 @@ def resolve(
             f'Card {card} is missing, or no device_spec in nova.conf selects it. Check '
             'the card, and that nova.conf and cyborg.conf have the same device_spec.'
         )
-    claims = [c for c in context.keeper.ledger.read().claims if not c.surrendered]
+    book = context.keeper.ledger.read()
+    claims = [claim for claim in book.claims if not claim.surrendered]
     if reason := inventory.closed_because(offer, claims):
         raise errors.DeviceBusy(reason)
     if grant:
         _check_promise(offer, grant)
     wanted = f'a {offer.resource_class} on {card}'
-    return wanted, survey.candidates(offer, handle, arq.uuid)
+    # A guest that runs while its ARQ is replaced still has the old one's vGPU.
+    own = [
+        claim.device
+        for claim in book.of(request.server).claims
+        if claim.surrendered
+        and claim.arq
+        and not claim.stuck
+        and offer.occupants.get(claim.device.key) == offer.type_id
+    ]
+    new = survey.candidates(offer, handle, arq.uuid)
+    return wanted, itertools.chain(_unrecorded(survey, request, book, offer), new, own)
+
+
+def _unrecorded(
+    survey: Survey, request: Request, book: Book, offer: Offer
+) -> Iterator[Device]:
+    """The mdevs of the guest's own domain that a lost ledger had."""
+    claimed = {claim.device.key for claim in book.claims}
+    for uuid in request.domain.mdevs if request.domain else ():
+        if uuid not in claimed and offer.occupants.get(uuid) == offer.type_id:
+            parent = mdev.parent_of(survey.bus.sysfs_root, uuid)
+            if parent:
+                yield Device(
+                    kind=offer.kind,
+                    card=str(offer.address),
+                    parent=parent,
+                    type_id=offer.type_id,
+                    uuid=uuid,
+                    origin=Origin.FOUND,
+                    fence=frozenset({PciAddress.parse(parent)} - {offer.address}),
+                )
 
 
 def _our_card(survey: Survey, handle: Handle, grant: Grant | None) -> PciAddress | None:

@@ -16,6 +16,7 @@ from accel_lifecycle.compute.hooks.base import (
     Served,
 )
 from accel_lifecycle.conf import plugins
+from accel_lifecycle.host import mdev
 from accel_lifecycle.lifecycle import reclaim
 from accel_lifecycle.lifecycle.heartbeat import Heartbeat
 from accel_lifecycle.model.claim import Claim
@@ -117,12 +118,19 @@ class Manager:
                     self._end(server, name, before)
                 self._reclaim()
 
-    def prepare(self, request: Request) -> Outfit:
-        """Have every hook claim its devices. Call this during an operation."""
+    def prepare(self, request: Request, *, may_revert: bool = False) -> Outfit:
+        """Have every hook claim its devices. Call this during an operation.
+
+        :param may_revert: the server is being resized on this host.
+        """
         grants = request.allocation.cyborg if request.allocation else ()
         self._allocated[request.server] = frozenset(
             str(split_provider_name(grant.provider.name)[1]) for grant in grants
         )
+        if may_revert:
+            self._spare_old_devices(request)
+        elif not request.resuming:
+            self.end_move(request.server)
         served = Served()
         for hook in self._hooks.values():
             served |= self._prepare(hook, request)
@@ -175,6 +183,10 @@ class Manager:
                 lambda binding: True,
             )
 
+    def end_move(self, server: str) -> None:
+        """No revert can come, so what was spared for one may go."""
+        self._keeper.spared.pop(server, None)
+
     def is_claimed(self, key: str) -> bool:
         with contextlib.suppress(errors.StateError):
             return any(c.device.key == key for c in self._keeper.ledger.read().claims)
@@ -201,6 +213,22 @@ class Manager:
                 kind = self._keeper.kind_of(claim.device)
                 while not kind.is_present(claim.device) and time.monotonic() < deadline:
                     time.sleep(0.2)
+
+    def _spare_old_devices(self, request: Request) -> None:
+        """Those for which the migration's allocation alone would not keep the room."""
+        vgpus = request.allocation.vgpus if request.allocation else ()
+        cards = {*self._allocated[request.server], *(grant.parent for grant in vgpus)}
+        root = self._context.settings.sysfs_root
+        self._keeper.spared[request.server] = {
+            claim.device.key
+            for claim in self._claims(request.server)
+            if claim.device.card not in cards
+            and (
+                claim.device.is_part_of_group
+                # Nova has a provider for each VF, and they all draw on one card.
+                or (not claim.arq and mdev.Parent.named(root, claim.device.card).is_vf)
+            )
+        }
 
     def _prepare(self, hook: Hook, request: Request) -> Served:
         try:

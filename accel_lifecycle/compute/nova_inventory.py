@@ -98,7 +98,7 @@ class VgpuCensus:
             parent = hypervisor.parent_name(name)
             type_id = self._allocations.vgpu_type(parent)
             try:
-                mdevs, free[name] = mdev.Parent.named(self._sysfs_root, parent).census(
+                mdevs, room = mdev.Parent.named(self._sysfs_root, parent).census(
                     type_id
                 )
             except errors.SysfsError as error:
@@ -107,6 +107,10 @@ class VgpuCensus:
                 continue
             if count := list(mdevs.values()).count(type_id):
                 used[name] = count
+            # With a total of 0, Nova would delete a provider that may be allocated,
+            # and fail every boot on the host.
+            if room or count:
+                free[name] = room
         return used, free
 
 

@@ -32,6 +32,8 @@ class Start:
     resuming: bool = False
     #: Nova will start the guest's present domain again later, as it is.
     saves_domain: bool = False
+    #: The move is on this host, so the server's old devices are here too.
+    may_revert: bool = False
     #: The UUID of the migration that is being reverted.
     reverting: str = ''
 

@@ -13,13 +13,22 @@ class ReboundKind(DeviceKind):
 
     def is_prepared(self, device: Device) -> bool:
         bus = self.host.bus()
-        return self.is_present(device) and not any(
-            bus.has(parked) and bus[parked.address].on_host_driver
-            for parked in device.parked
+        return (
+            self.is_present(device)
+            and not self._split(device)
+            and not any(
+                bus.has(parked) and bus[parked.address].on_host_driver
+                for parked in device.parked
+            )
         )
 
     def prepare(self, device: Device, hypervisor: Hypervisor) -> None:
         self.require_present(device)
+        if split := self._split(device):
+            raise errors.DeviceBusy(
+                f'{split} has VFs or mdevs now, which rebinding it would destroy. '
+                'Remove them, or move the server.'
+            )
         bus = self.host.bus()
         for parked in device.parked:
             if bus.has(parked) and bus[parked.address].on_host_driver:
@@ -42,3 +51,9 @@ class ReboundKind(DeviceKind):
             self.host.control.check_idle(function.path, str(function.address))
         for function in away:
             hypervisor.reattach(function.address)
+
+    def _split(self, device: Device) -> str:
+        """A function that has been put to another use while its guest was stopped."""
+        bus = self.host.bus()
+        functions = (bus[each.address] for each in (*device.functions, *device.parked))
+        return next((f.name for f in functions if f.has_mdevs or f.vfs), '')

@@ -1,6 +1,5 @@
 """Mediated devices in sysfs."""
 
-import contextlib
 import dataclasses
 import os
 import re
@@ -21,16 +20,19 @@ def device_path(sysfs_root: str, uuid: str) -> str:
     return f'{sysfs_root}/bus/mdev/devices/{uuid}'
 
 
+def parent_of(sysfs_root: str, uuid: str) -> str:
+    """The name of an mdev's parent. Empty if the mdev has gone."""
+    try:
+        target = os.readlink(device_path(sysfs_root, uuid))
+    except OSError:
+        return ''
+    return os.path.basename(os.path.dirname(target))
+
+
 def occupied_parents(sysfs_root: str) -> set[str]:
     """The names of the devices that have an mdev, without listing every device."""
-    folder = f'{sysfs_root}/bus/mdev/devices'
-    names = set()
-    for uuid in sysfs.entries(folder):
-        with contextlib.suppress(OSError):
-            names.add(
-                os.path.basename(os.path.dirname(os.readlink(f'{folder}/{uuid}')))
-            )
-    return names
+    uuids = sysfs.entries(f'{sysfs_root}/bus/mdev/devices')
+    return {parent_of(sysfs_root, uuid) for uuid in uuids}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +47,10 @@ class Parent:
         if ':' in name:
             return cls(f'{sysfs_root}/bus/pci/devices/{name}')
         return cls(f'{sysfs_root}/devices/virtual/{name.replace("_", "/")}')
+
+    @property
+    def is_vf(self) -> bool:
+        return os.path.exists(f'{self.path}/physfn')
 
     def types(self) -> list[str]:
         return sysfs.entries(f'{self.path}/mdev_supported_types')

@@ -93,15 +93,22 @@ def closed_because(offer: Offer, claims: Sequence[Claim]) -> str:
     on_card = _on_card(offer, claims)
     if offer.withheld:
         return offer.withheld + (f' In use: {_holders(on_card)}.' if on_card else '')
-    if outdated := [
-        claim
-        for claim in on_card
-        if claim.device.type_id != offer.type_id
-        # A card that Cyborg's own driver passed through is still passed through.
-        or (claim.device.kind != offer.kind and not claim.device.fence & offer.fence)
-    ]:
+    if outdated := [claim for claim in on_card if not _is_same_use(offer, claim)]:
         return f'{offer.address} switches when its old use ends: {_holders(outdated)}.'
     return ''
+
+
+def _is_same_use(offer: Offer, claim: Claim) -> bool:
+    device = claim.device
+    # NVIDIA's types keep their numbers when its driver changes from mdev, or to it.
+    if f'nvidia-{offer.type_id}' == device.type_id or (
+        f'nvidia-{device.type_id}' == offer.type_id
+    ):
+        return True
+    # A card that Cyborg's own driver passed through is still passed through.
+    return device.type_id == offer.type_id and (
+        device.kind == offer.kind or bool(device.fence & offer.fence)
+    )
 
 
 def _on_card(offer: Offer, claims: Sequence[Claim]) -> list[Claim]:

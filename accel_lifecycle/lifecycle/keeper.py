@@ -38,6 +38,8 @@ class Keeper:
         self.hypervisor = hypervisor
         self.turns = Turns()
         self.failures = Failures()
+        #: By server, the keys of surrendered devices that a revert would need.
+        self.spared: dict[str, set[str]] = {}
         self._kinds = kinds
         self._expected = expected
         self._listener = listener
@@ -88,13 +90,16 @@ class Keeper:
             self._announce(Action.REPAIR, claim, 'made again, since it had gone')
         return claim
 
-    def give_up(self, claim: Claim, error: Exception) -> None:
+    def give_up(
+        self, claim: Claim, error: Exception, *, is_faulty: bool = True
+    ) -> None:
         """Let go of a device that cannot be prepared, during an operation."""
         device = claim.device
         LOG.warning(
             'Could not prepare %s for server %s: %s', device, claim.server, error
         )
-        self.failures.record(device.parent, certain=True)
+        if is_faulty:
+            self.failures.record(device.parent, certain=True)
         self.ledger.surrender(
             claim.server, lambda other: other.device.key == device.key
         )
@@ -206,6 +211,12 @@ class Keeper:
         in_flight = {*in_flight, *self._expected()}
         domains = self.hypervisor.domains()
         unprepared = {c.device.key for c in book.claims if not self._is_prepared(c)}
+        claims = tuple(
+            claim
+            for claim in book.claims
+            if claim.device.key not in self.spared.get(claim.server, ())
+        )
+        book = Book(claims, book.bindings)
         return reconciler.plan(book, domains, in_flight, unprepared)
 
     def _is_prepared(self, claim: Claim) -> bool:

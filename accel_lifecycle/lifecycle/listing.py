@@ -46,7 +46,8 @@ def _entries(settings: Settings) -> Iterator[Entry]:
 
     # The agent goes on reporting a card that is missing or faulty, all of it held back.
     reports = Reports(settings)
-    for address, report in reports.read().items():
+    known = reports.read()
+    for address, report in known.items():
         stock = stocks.get(address)
         reason = stock.reason if stock and stock.offer.withheld else ''
         if reports.is_incomplete(report, look):
@@ -54,7 +55,8 @@ def _entries(settings: Settings) -> Iterator[Entry]:
                 'The card, or one of its unit, has left the bus. Check the hardware.'
             )
             for member in report.members:
-                stocks.pop(member.address, None)
+                if member.address not in known:
+                    stocks.pop(member.address, None)
         if reason:
             stocks.pop(address, None)
             total = report.total

@@ -4,6 +4,7 @@ Cyborg deletes the provider of a device that is missing from a report, and any
 handle that is, bound or not. Both do harm that nothing repairs.
 """
 
+import collections
 from collections.abc import Iterable
 import contextlib
 import dataclasses
@@ -82,12 +83,11 @@ class Reports:
         """What a family's driver is to report now, and the offers that it withholds."""
         offers = {offer.address: offer for offer in survey.offers(family)}
         kept = {}
-        blocked: set[PciAddress] = set()
+        incomplete = []
         for address, report in earlier.items():
             offer = offers.get(address)
             if self.is_incomplete(report, survey):
-                # The rest of a unit must not turn into a smaller one meanwhile.
-                blocked.update(member.address for member in report.members)
+                incomplete.append(report)
                 if report.family is family:
                     kept[address] = report
             elif offer and offer.withheld and offer.kind:
@@ -101,7 +101,7 @@ class Reports:
             )
             for address, offer in offers.items()
             if not offer.withheld
-            and not any(m.address in blocked for m in offer.members)
+            and not any(_is_remnant(offer, report) for report in incomplete)
         }
         withheld = [offer for offer in offers.values() if offer.withheld]
         return list((kept | fresh).values()), withheld
@@ -123,6 +123,18 @@ class Reports:
 
     def _is_selected(self, *identities: Identity) -> bool:
         return any(spec.matches(each) for spec in self._specs for each in identities)
+
+
+def _is_remnant(offer: Offer, report: Report) -> bool:
+    """The rest of a unit must not turn into a smaller one. It may change addresses."""
+    addresses = {member.address for member in report.members}
+    return any(member.address in addresses for member in offer.members) and not (
+        _models(report.members) <= _models(offer.members)
+    )
+
+
+def _models(cards: Iterable[Identity]) -> collections.Counter[tuple[str, str]]:
+    return collections.Counter((card.vendor_id, card.product_id) for card in cards)
 
 
 def _has_left(survey: Survey, card: Identity) -> bool:

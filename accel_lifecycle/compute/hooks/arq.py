@@ -10,6 +10,7 @@ from accel_lifecycle.compute import functions, handles
 from accel_lifecycle.compute.binder import Binder
 from accel_lifecycle.compute.hooks import base
 from accel_lifecycle.model import grant as grants
+from accel_lifecycle.model.address import PciAddress
 from accel_lifecycle.model.claim import Arq, Binding, Claim
 from accel_lifecycle.model.flavor import Flavor
 
@@ -35,13 +36,18 @@ class ArqHook(base.Hook):
         if binding is None:
             return base.Served()
 
+        records = self._ledger.read().of(server).claims
+        if any(c.surrendered and c.device.is_part_of_group for c in records):
+            # Once the guest runs in that group, nothing in it can be released.
+            keeper.release_surrendered(server, 'its ARQ is replaced')
+
         allocated = request.allocation.cyborg if request.allocation else ()
         by_provider = {grant.provider.uuid: grant for grant in allocated}
         claims = {claim.arq: claim for claim in keeper.claims_of(server)}
         for arq in arqs.values():
             if not handles.is_for_nova(arq):
                 claim = self._renew(request, claims.get(arq.uuid)) or self._acquire(
-                    binding, arq, by_provider.get(arq.provider)
+                    request, binding, arq, by_provider.get(arq.provider)
                 )
                 functions.check(self.context, claim)
         return base.Served(arqs=True, providers=_covered(allocated, binding))
@@ -72,13 +78,27 @@ class ArqHook(base.Hook):
             is_vf = claim.device.parent != claim.device.card
             # A running guest's claim could not be released if no other VF were found.
             is_tied = request.resuming or (request.domain and request.domain.running)
-            if is_tied or not is_vf or isinstance(error, errors.DeviceMissing):
+            if is_tied or not is_vf:
                 raise
-            self.context.keeper.give_up(claim, error)
+            is_missing = isinstance(error, errors.DeviceMissing)
+            if is_missing and not self._is_offered(claim.device.card):
+                raise
+            self.context.keeper.give_up(claim, error, is_faulty=not is_missing)
             return None
 
-    def _acquire(self, binding: Binding, arq: Arq, grant: grants.Grant | None) -> Claim:
-        wanted, candidates = handles.resolve(self.context, arq, grant)
+    def _is_offered(self, card: str) -> bool:
+        """It may have fewer VFs than before, or another driver's interface."""
+        offer = self.context.survey().offer(PciAddress.parse(card))
+        return bool(offer and offer.free and not offer.withheld)
+
+    def _acquire(
+        self,
+        request: base.Request,
+        binding: Binding,
+        arq: Arq,
+        grant: grants.Grant | None,
+    ) -> Claim:
+        wanted, candidates = handles.resolve(self.context, request, arq, grant)
         claim = self.context.keeper.acquire(
             binding.server, candidates, wanted, arq.uuid
         )

@@ -1,11 +1,12 @@
 """``inventory``: lets Placement allocate exactly what the host can give."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from oslo_concurrency import lockutils
 from oslo_log import log as logging
 
 from accel_lifecycle import errors
+from accel_lifecycle.compute import reclassing
 from accel_lifecycle.compute.hooks import base
 from accel_lifecycle.compute.squatters import Squatters
 from accel_lifecycle.host import mdev
@@ -20,6 +21,7 @@ from accel_lifecycle.model.offer import split_provider_name
 LOG = logging.getLogger(__name__)
 
 _ATTEMPTS = 5
+_Inventories = Mapping[str, Mapping[str, int]]
 
 
 class InventoryHook(base.Hook):
@@ -31,6 +33,8 @@ class InventoryHook(base.Hook):
         self._held_for_nova: dict[str, int] = {}
         # By card, the allocatable amount that Placement was last seen to have.
         self._asserted: dict[PciAddress, int] = {}
+        # By card, the totals at which Cyborg last said that it is not disabled.
+        self._enabled_at: dict[PciAddress, dict[str, int]] = {}
         self._squatters = Squatters(context)
 
     def report_inventory(self, inventory: base.NovaInventory) -> None:
@@ -49,12 +53,22 @@ class InventoryHook(base.Hook):
         if not card.supports(type_id):
             return None, 'The card is missing, or no longer offers its type.'
         try:
-            card.available(type_id)
+            mdevs, room = card.census(type_id)
             claims = self.context.keeper.ledger.read().claims
         except errors.Error as error:
             return None, str(error)
-        stuck = [c.stuck for c in claims if c.stuck and c.device.parent == parent]
-        reasons = [*stuck, *self._squatters.found.get(parent, ())]
+        for claim in claims:
+            if claim.device.takes_whole(parent):
+                return None, f'Server {claim.server} holds {claim.device}.'
+        if not room and type_id not in mdevs.values():
+            return None, 'Other vGPUs take all of its room.'
+        reasons = [
+            c.stuck or f'Server {c.server} holds {c.device} through Cyborg.'
+            for c in claims
+            if c.device.parent == parent
+            and (c.stuck or (c.arq and mdevs.get(c.device.uuid) == type_id))
+        ]
+        reasons += self._squatters.found.get(parent, ())
         return len(reasons), ' '.join(reasons)
 
     def _announce(self, device: str, card: str, reserved: int, reason: str) -> None:
@@ -106,7 +120,11 @@ class InventoryHook(base.Hook):
                 try:
                     with self._locks.get(str(address)):
                         self._update(provider, address)
-                except errors.CloudError as error:
+                        if self._asserted.get(address) == 0 and reclassing.finish(
+                            self.context, provider, address
+                        ):
+                            self._update(provider, address)
+                except (errors.CloudError, errors.StateError) as error:
                     LOG.error('Could not update provider %s: %s', provider.name, error)
 
     def _update(self, provider: Provider, address: PciAddress) -> None:
@@ -117,6 +135,8 @@ class InventoryHook(base.Hook):
                 return
             current, generation = self._placement.inventories(provider)
             allocatable, reason = self._allocatable(address, promised, current)
+            if self._has_lost_its_disable(provider, address, current):
+                allocatable, reason = 0, 'It is disabled in Cyborg.'
             wanted = {
                 name: {**each, 'reserved': max(0, each['total'] - allocatable)}
                 for name, each in current.items()
@@ -124,7 +144,8 @@ class InventoryHook(base.Hook):
             if wanted == current:
                 self._asserted[address] = allocatable
                 return
-            if self._is_disabled(provider, address, current):
+            # A disable reserves everything. Only Cyborg knows if that is why.
+            if _is_closed(current) and self._is_disabled(provider, address):
                 return
             if self._placement.set_inventories(provider, wanted, generation):
                 self._asserted[address] = allocatable
@@ -134,7 +155,7 @@ class InventoryHook(base.Hook):
         raise errors.CloudError('it kept changing. The periodic task will try again.')
 
     def _allocatable(
-        self, address: PciAddress, promised: frozenset[str], classes: Collection[str]
+        self, address: PciAddress, promised: frozenset[str], current: _Inventories
     ) -> tuple[int, str]:
         try:
             stock = self._stock(address)
@@ -144,9 +165,11 @@ class InventoryHook(base.Hook):
             return 0, 'The card is missing, or no device_spec selects it.'
         offer = stock.offer
         if stock.allocatable and not (
-            offer.resource_class in classes and offer.is_described_by(promised)
+            offer.resource_class in current and offer.is_described_by(promised)
         ):
             return 0, 'The provider does not describe what the card now holds.'
+        if offer.fence and any(i['total'] > offer.total for i in current.values()):
+            return 0, stock.reason or 'A card of its unit is missing.'
         return stock.allocatable, stock.reason
 
     def _stock(self, address: PciAddress) -> inventory.Stock | None:
@@ -155,21 +178,36 @@ class InventoryHook(base.Hook):
         found = inventory.take(self.context.survey(), keeper.ledger, set_aside, address)
         return found[0] if found else None
 
-    def _is_disabled(
-        self,
-        provider: Provider,
-        address: PciAddress,
-        current: dict[str, dict[str, int]],
+    def _has_lost_its_disable(
+        self, provider: Provider, address: PciAddress, current: _Inventories
     ) -> bool:
-        """``device disable`` reserves everything. Only Cyborg knows if that is why."""
-        if any(each['reserved'] < each['total'] for each in current.values()):
+        """Cyborg clears ``reserved`` whenever it writes a new total."""
+        totals = {name: each['total'] for name, each in current.items()}
+        if _is_closed(current):
+            self._enabled_at.pop(address, None)
             return False
+        if self._enabled_at.get(address) == totals:
+            return False
+        try:
+            if self._is_disabled(provider, address):
+                return True
+        except errors.CloudError as error:
+            LOG.warning('Cannot tell whether %s is disabled: %s', provider.name, error)
+        else:
+            self._enabled_at[address] = totals
+        return False
+
+    def _is_disabled(self, provider: Provider, address: PciAddress) -> bool:
         host = split_provider_name(provider.name)[0]
         # Cyborg files devices under the name of the host's provider.
         return any(
             self.context.cyborg.is_disabled(name, address)
             for name in dict.fromkeys([self._node, host])
         )
+
+
+def _is_closed(current: _Inventories) -> bool:
+    return all(each['reserved'] >= each['total'] for each in current.values())
 
 
 def _is_affected(survey: Survey, address: PciAddress, cards: Collection[str]) -> bool:

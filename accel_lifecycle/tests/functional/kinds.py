@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import re
 import time
 from unittest import mock
 
@@ -179,7 +180,7 @@ class TestCase(base.TestCase):
         for uuid in server.guest().mdevs:
             function = host.machine.functions()[host.machine.mdevs()[uuid].parent]
             card = function.physfn or function.address
-            names = {card, 'pci_' + card.replace(':', '_').replace('.', '_')}
+            names = {card, 'pci_' + re.sub('[:.]', '_', function.address)}
             self.assertTrue(names & {name.partition('_')[2] for name in own}, card)
 
     def _assertHostTidy(self, host, devices, foreign):

@@ -172,6 +172,23 @@ class CyborgTest(ManagerTestCase):
         self.assertFails(errors.DeviceBusy, ['server a'], self.host.start, request)
         self.assertEqual({}, self.machine.mdevs())
 
+    def test_nor_does_nova_make_one_there(self):
+        self.configure({'address': CARD})
+        self.host.start(self.host.for_cyborg('a', self.offer()))
+        self.hypervisor.stop('a')
+        request = self.host.for_nova('b', CARD, TYPE)
+        self.assertFails(errors.DeviceBusy, ['Server a'], self.host.start, request)
+        self.assertEqual({}, self.machine.mdevs())
+
+    def test_a_stopped_guest_does_not_start_on_a_card_that_has_mdevs_now(self):
+        self.configure({'address': CARD})
+        request = self.host.for_cyborg('a', self.offer())
+        self.host.start(request)
+        self.hypervisor.stop('a')
+        self.machine.create_mdev(CARD, TYPE, uuid(1))
+        self.assertFails(errors.DeviceBusy, ['mdevs now'], self.host.start, request)
+        self.assertEqual([uuid(1)], list(self.machine.mdevs()))
+
     def test_a_running_guests_function_stays_managed(self):
         self.configure({'address': CARD})
         request = self.host.for_cyborg('a', self.offer())

@@ -406,3 +406,13 @@ class StateMachineTest(testtools.TestCase):
         state.hard_reboot(0, None)
 
         self.assertEqual(claims, state.bench.ledger.read().claims)
+
+    def test_a_guest_that_keeps_part_of_its_group_gives_up_the_rest(self):
+        base.quicken(self)
+        state = Host(collections.Counter())
+        self.addCleanup(state.teardown)
+        state.boot(SHARED, 2, None)
+
+        state.resize_or_revert(0, SHARED, 1, None)
+
+        self.assertEqual(1, len(state.bench.ledger.read().claims))
