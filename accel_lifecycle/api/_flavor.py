@@ -44,6 +44,10 @@ def make_movable(connection: 'Connection', profile: str, flavor: str) -> dict[st
     old = found.get('extra_specs') or {}
     earlier = MOVABLE_PROFILE in old and _lookup.profile(clients, old[MOVABLE_PROFILE])
     named = _request.classes_of([*groups, *(earlier[1] if earlier else ())])
+    asked = _request.classes_of(_request.groups_in(old).values())
+    named |= {
+        each for each in asked - named if _request.is_a_cards(clients, each, False)
+    }
     kept = _without_profile(old, flavor, named)
     taken = _request.groups_in(kept).keys() - {''}
     new = _specs(name, groups, taken)
@@ -111,8 +115,8 @@ def _without_profile(
 ) -> dict[str, str]:
     """Drop the profile and its groups. Refuse other accelerators of unclear owner.
 
-    :param named: the classes of the old and the new profile. Any other custom class
-        may be a licence or the like.
+    :param named: the classes of the old profile, the new one and the cards. Any other
+        custom class may be a licence or the like.
     """
     dropped = set()
     for suffix, group in _request.groups_in(specs).items():

@@ -73,7 +73,7 @@ def classes_of(groups: Iterable[Group]) -> set[str]:
     return {name for group in groups for name in group.resources}
 
 
-def _is_a_cards(clients: Clients, name: str, is_likely: bool) -> bool:
+def is_a_cards(clients: Clients, name: str, is_likely: bool) -> bool:
     """A custom class may be a licence or the like. Go by who has room for one."""
     if name in STANDARD_CLASSES or not is_accelerator_class(name):
         return name in STANDARD_CLASSES
@@ -97,7 +97,7 @@ def _of_flavor(clients: Clients, subject: str, data: Mapping[str, Any]) -> Reque
     numbered = groups_in(specs)
     asked = classes_of(numbered.values())
     cards = classes_of(found[1] if found else ())
-    cards |= {n for n in asked - cards if _is_a_cards(clients, n, not flavor.profile)}
+    cards |= {n for n in asked - cards if is_a_cards(clients, n, not flavor.profile)}
 
     plain = numbered.pop('', Group({}))
     groups = [group for group in numbered.values() if cards & group.resources.keys()]

@@ -1,14 +1,13 @@
 """Each card's capacity: free, in use, or held back."""
 
 from collections.abc import Sequence
-import json
-from typing import Any
 
 from accel_lifecycle.api import _holds, _local, _reader, _snapshot
 from accel_lifecycle.api._clients import Clients
 from accel_lifecycle.api._records import Node, Pool
 from accel_lifecycle.api._results import Card, Holder, Host
 from accel_lifecycle.api._snapshot import Snapshot
+from accel_lifecycle.cloud import cyborg
 from accel_lifecycle.model import traits
 
 DISABLED = 'Disabled in Cyborg. "openstack accelerator device enable" undoes that.'
@@ -45,7 +44,8 @@ def disabled_cards(snapshot: Snapshot, clients: Clients | None) -> set[str]:
         version = {'OpenStack-API-Version': '2.3'}
         for device in clients.cyborg.listing('/devices', 'devices', headers=version):
             if device.get('status') == 'maintaining':
-                places.add((snapshot.node_called(device['hostname']), _address(device)))
+                node = snapshot.node_called(device['hostname'])
+                places.add((node, cyborg.address_of(device)))
     # The API does not say which provider belongs to a device of Cyborg's own drivers.
     return {p.name for p in closed if {(p.node, p.address), (p.node, '')} & places}
 
@@ -121,10 +121,3 @@ def _vgpu_types(snapshot: Snapshot, clients: Clients | None) -> dict[str, str]:
                 ):
                     types[each['uuid']] = _local.type_in(frozenset({trait}))
     return types
-
-
-def _address(device: dict[str, Any]) -> str:
-    try:
-        return str(json.loads(device['vendor_board_info'])['address'])
-    except (LookupError, TypeError, ValueError):
-        return ''

@@ -6,11 +6,11 @@ handle's UUID and all but the first new ARQ, and cannot bind a set at once.
 
 from collections.abc import Mapping, Sequence
 import dataclasses
+import json
 from typing import Any
 
 from accel_lifecycle import errors
 from accel_lifecycle.cloud.service import Refused, Reply, Service
-from accel_lifecycle.model.address import PciAddress
 from accel_lifecycle.model.claim import Arq
 from accel_lifecycle.model.grant import Group
 from accel_lifecycle.model.offer import Handle
@@ -56,6 +56,14 @@ class ArqRecord:
             state,
             data.get('instance_uuid') or '',
         )
+
+
+def address_of(device: Mapping[str, Any]) -> str:
+    """A device's PCI address. Empty unless one of our drivers reported it."""
+    try:
+        return str(json.loads(device['vendor_board_info'])['address'])
+    except (LookupError, TypeError, ValueError):
+        return ''
 
 
 class Cyborg:
@@ -153,13 +161,13 @@ class Cyborg:
         if reply.status == 404:
             self._check_not_hidden(uuid)
 
-    def is_disabled(self, host: str, card: PciAddress) -> bool:
-        """Whether an operator has run ``device disable`` on one of our devices."""
-        return any(
-            device.get('status') == 'maintaining'
-            and f'"{card}"' in (device.get('vendor_board_info') or '')
+    def disabled_cards(self, host: str) -> set[str]:
+        """The addresses of our devices that are under ``device disable``."""
+        return {
+            address_of(device)
             for device in self.devices(hostname=host)
-        )
+            if device.get('status') == 'maintaining'
+        }
 
     def devices(self, **filters: str) -> list[dict[str, Any]]:
         """The devices as the API shows them, with their ``status``."""

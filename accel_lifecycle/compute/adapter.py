@@ -67,7 +67,7 @@ class Adapter:
             Glance(credentials.service(conf.CONF, 'Glance', settings.request_timeout)),
         )
         self.allocations = Allocations(driver, context.placement)
-        self.manager = Manager(context, self._departed, self.forget)
+        self.manager = Manager(context, self._departed, self.forget, self._moving)
         self._requests = Requests(driver, context, self.allocations, libvirt)
 
     @property
@@ -90,19 +90,16 @@ class Adapter:
             return
         with self.manager.operation(server, name):
             self.rebuilding.discard(server)
-            has_started = False
+            self._local.starting = _Starting(
+                server, self._prepare(instance, name, start)
+            )
+            succeeded = False
             try:
-                outfit = self._prepare(instance, name, start)
-                self._local.starting = _Starting(server, outfit)
-                try:
-                    yield
-                    has_started = True
-                finally:
-                    self._local.starting = outer
-                    self.manager.record_start(server, succeeded=has_started)
+                yield
+                succeeded = True
             finally:
-                if start.may_revert and not has_started:
-                    self.manager.end_move(server)
+                self._local.starting = outer
+                self.manager.record_start(server, succeeded=succeeded)
 
     def check_move(self, instance: Any, new_flavor: Any) -> None:
         old, new = (
@@ -157,6 +154,9 @@ class Adapter:
 
     def _departed(self, servers: Collection[str]) -> set[str]:
         return departures.find(servers, self.settings.host, self.allocations.node)
+
+    def _moving(self) -> set[str]:
+        return departures.moving(self.settings.host, self.allocations.node)
 
 
 def _nova_devices(driver: Any) -> NovaDevices:

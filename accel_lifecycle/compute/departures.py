@@ -21,12 +21,17 @@ def find(servers: Collection[str], host: str, node: str) -> set[str]:
     )
     gone = {instance.uuid for instance in instances if _is_gone(instance, host)}
     if gone:
-        moves = objects.MigrationList.get_in_progress_by_host_and_node(
-            nova_context.get_admin_context(), host, node
-        )
         alive = {instance.uuid for instance in instances if not instance.deleted}
-        gone -= {move.instance_uuid for move in moves} & alive
+        gone -= moving(host, node) & alive
     return gone
+
+
+def moving(host: str, node: str) -> set[str]:
+    """The servers whose move to or from here is under way, or awaits its confirm."""
+    moves = objects.MigrationList.get_in_progress_by_host_and_node(
+        nova_context.get_admin_context(), host, node
+    )
+    return {move.instance_uuid for move in moves}
 
 
 def _is_gone(instance: Any, host: str) -> bool:

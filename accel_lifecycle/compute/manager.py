@@ -66,6 +66,7 @@ class Manager:
 
     :param departed: picks the servers that no longer belong on this host.
     :param forget: stops the driver from expecting such a server.
+    :param moving: gives the servers whose move to or from this host has not ended.
     """
 
     def __init__(
@@ -73,11 +74,13 @@ class Manager:
         context: Context,
         departed: Callable[[Collection[str]], set[str]],
         forget: Callable[[str], None],
+        moving: Callable[[], Collection[str]] = tuple,
     ) -> None:
         self._context = context
         self._keeper = context.keeper
         self._departed = departed
         self._forget = forget
+        self._moving = moving
         self._started = time.monotonic()
         # The cards that each operation under way was allocated, even if it got none.
         self._allocated: dict[str, frozenset[str]] = {}
@@ -184,7 +187,7 @@ class Manager:
             )
 
     def end_move(self, server: str) -> None:
-        """No revert can come, so what was spared for one may go."""
+        """What was spared for a revert may go."""
         self._keeper.spared.pop(server, None)
 
     def is_claimed(self, key: str) -> bool:
@@ -219,16 +222,19 @@ class Manager:
         vgpus = request.allocation.vgpus if request.allocation else ()
         cards = {*self._allocated[request.server], *(grant.parent for grant in vgpus)}
         root = self._context.settings.sysfs_root
-        self._keeper.spared[request.server] = {
+        keys = {
             claim.device.key
             for claim in self._claims(request.server)
             if claim.device.card not in cards
             and (
                 claim.device.is_part_of_group
                 # Nova has a provider for each VF, and they all draw on one card.
-                or (not claim.arq and mdev.Parent.named(root, claim.device.card).is_vf)
+                or (not claim.arq and mdev.Parent.named(root, claim.device.card).physfn)
             )
         }
+        self.end_move(request.server)
+        if keys:
+            self._keeper.spared[request.server] = keys
 
     def _prepare(self, hook: Hook, request: Request) -> Served:
         try:
@@ -236,6 +242,7 @@ class Manager:
         except errors.DeviceBusy as error:
             LOG.debug('Looking for leftovers, since %s', error)
         # What is in the way may be a leftover that no sweep has come to yet.
+        self.end_move(request.server)
         with logged('make room'):
             self._keeper.release_surrendered(
                 request.server, 'the server needs the room'
@@ -259,6 +266,7 @@ class Manager:
     def _sweep(self, wait: float = 0) -> None:
         with logged('ask Nova where its servers are'):
             self._surrender_departed()
+            self._end_failed_moves()
         self._reclaim()
         self._keeper.sweep('no guest or operation needs it', wait)
 
@@ -281,6 +289,13 @@ class Manager:
             with keeper.turns.settling(server) as ours:
                 if ours and self._departed({server}):
                     self._let_go(server)
+
+    def _end_failed_moves(self) -> None:
+        """A confirm can fail before it reaches the driver."""
+        for server in list(self._keeper.spared):
+            with self._keeper.turns.settling(server) as ours:
+                if ours and server not in self._moving():
+                    self.end_move(server)
 
     def _let_go(self, server: str) -> None:
         keeper = self._keeper

@@ -19,6 +19,8 @@ def finish(context: Context, provider: Provider, address: PciAddress) -> bool:
 
     Return whether that changed it. Placement refuses while the old one is in use.
     """
+    if any(c.device.card == str(address) for c in context.keeper.ledger.read().claims):
+        return False
     report = Reports(context.settings).read().get(address)
     if report is None:
         return False

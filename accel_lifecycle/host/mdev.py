@@ -49,8 +49,9 @@ class Parent:
         return cls(f'{sysfs_root}/devices/virtual/{name.replace("_", "/")}')
 
     @property
-    def is_vf(self) -> bool:
-        return os.path.exists(f'{self.path}/physfn')
+    def physfn(self) -> str:
+        """The address of its card, if it is a VF."""
+        return sysfs.link_name(f'{self.path}/physfn') or ''
 
     def types(self) -> list[str]:
         return sysfs.entries(f'{self.path}/mdev_supported_types')

@@ -47,9 +47,9 @@ class Device:
         attached = {identity.address for identity in self.functions}
         return bool(attached) and attached < self.fence
 
-    def takes_whole(self, address: str) -> bool:
-        """Whether the function at that address leaves its driver for the guest."""
-        return any(str(f.address) == address for f in (*self.functions, *self.parked))
+    def takes_whole(self, *addresses: str) -> bool:
+        """Whether any of these functions leaves its driver for the guest."""
+        return any(str(f.address) in addresses for f in (*self.functions, *self.parked))
 
     def is_like(self, other: 'Device') -> bool:
         """Whether the two are the same thing, whoever made it."""

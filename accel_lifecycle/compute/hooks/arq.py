@@ -9,6 +9,7 @@ from accel_lifecycle.cloud import cyborg
 from accel_lifecycle.compute import functions, handles
 from accel_lifecycle.compute.binder import Binder
 from accel_lifecycle.compute.hooks import base
+from accel_lifecycle.lifecycle import inventory
 from accel_lifecycle.model import grant as grants
 from accel_lifecycle.model.address import PciAddress
 from accel_lifecycle.model.claim import Arq, Binding, Claim
@@ -78,18 +79,18 @@ class ArqHook(base.Hook):
             is_vf = claim.device.parent != claim.device.card
             # A running guest's claim could not be released if no other VF were found.
             is_tied = request.resuming or (request.domain and request.domain.running)
-            if is_tied or not is_vf:
+            if is_tied or not is_vf or not self._could_replace(claim):
                 raise
-            is_missing = isinstance(error, errors.DeviceMissing)
-            if is_missing and not self._is_offered(claim.device.card):
-                raise
-            self.context.keeper.give_up(claim, error, is_faulty=not is_missing)
+            is_faulty = not isinstance(error, errors.DeviceMissing)
+            self.context.keeper.give_up(claim, error, is_faulty=is_faulty)
             return None
 
-    def _is_offered(self, card: str) -> bool:
-        """It may have fewer VFs than before, or another driver's interface."""
-        offer = self.context.survey().offer(PciAddress.parse(card))
-        return bool(offer and offer.free and not offer.withheld)
+    def _could_replace(self, claim: Claim) -> bool:
+        """Whether its card has room for the same type, on whatever VF or interface."""
+        offer = self.context.survey().offer(PciAddress.parse(claim.device.card))
+        return bool(
+            offer and offer.free and not inventory.closed_because(offer, [claim])
+        )
 
     def _acquire(
         self,

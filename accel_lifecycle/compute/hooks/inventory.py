@@ -7,6 +7,7 @@ from oslo_log import log as logging
 
 from accel_lifecycle import errors
 from accel_lifecycle.compute import reclassing
+from accel_lifecycle.compute.disables import Disables
 from accel_lifecycle.compute.hooks import base
 from accel_lifecycle.compute.squatters import Squatters
 from accel_lifecycle.host import mdev
@@ -33,8 +34,8 @@ class InventoryHook(base.Hook):
         self._held_for_nova: dict[str, int] = {}
         # By card, the allocatable amount that Placement was last seen to have.
         self._asserted: dict[PciAddress, int] = {}
-        # By card, the totals at which Cyborg last said that it is not disabled.
-        self._enabled_at: dict[PciAddress, dict[str, int]] = {}
+        # By provider, the totals at which Cyborg last said that it is enabled.
+        self._enabled_at: dict[str, dict[str, int]] = {}
         self._squatters = Squatters(context)
 
     def report_inventory(self, inventory: base.NovaInventory) -> None:
@@ -55,10 +56,11 @@ class InventoryHook(base.Hook):
         try:
             mdevs, room = card.census(type_id)
             claims = self.context.keeper.ledger.read().claims
+            physfn = card.physfn
         except errors.Error as error:
             return None, str(error)
         for claim in claims:
-            if claim.device.takes_whole(parent):
+            if claim.device.takes_whole(parent, physfn):
                 return None, f'Server {claim.server} holds {claim.device}.'
         if not room and type_id not in mdevs.values():
             return None, 'Other vGPUs take all of its room.'
@@ -110,6 +112,7 @@ class InventoryHook(base.Hook):
         # Before Nova's first report, the host has no provider.
         roots = self._placement.providers(name=self._node)
         survey = self.context.survey()
+        disables = Disables(self.context.cyborg, self._node)
         for provider in (
             self._placement.providers(in_tree=roots[0].uuid) if roots else ()
         ):
@@ -119,15 +122,17 @@ class InventoryHook(base.Hook):
             if cards is None or _is_affected(survey, address, cards):
                 try:
                     with self._locks.get(str(address)):
-                        self._update(provider, address)
+                        self._update(provider, address, disables)
                         if self._asserted.get(address) == 0 and reclassing.finish(
                             self.context, provider, address
                         ):
-                            self._update(provider, address)
+                            self._update(provider, address, disables)
                 except (errors.CloudError, errors.StateError) as error:
                     LOG.error('Could not update provider %s: %s', provider.name, error)
 
-    def _update(self, provider: Provider, address: PciAddress) -> None:
+    def _update(
+        self, provider: Provider, address: PciAddress, disables: Disables
+    ) -> None:
         self._asserted.pop(address, None)
         for _ in range(_ATTEMPTS):
             promised = self._placement.traits(provider)
@@ -135,7 +140,7 @@ class InventoryHook(base.Hook):
                 return
             current, generation = self._placement.inventories(provider)
             allocatable, reason = self._allocatable(address, promised, current)
-            if self._has_lost_its_disable(provider, address, current):
+            if allocatable and self._has_lost_its_disable(provider, current, disables):
                 allocatable, reason = 0, 'It is disabled in Cyborg.'
             wanted = {
                 name: {**each, 'reserved': max(0, each['total'] - allocatable)}
@@ -145,7 +150,7 @@ class InventoryHook(base.Hook):
                 self._asserted[address] = allocatable
                 return
             # A disable reserves everything. Only Cyborg knows if that is why.
-            if _is_closed(current) and self._is_disabled(provider, address):
+            if _is_closed(current) and disables.has(provider, afresh=True):
                 return
             if self._placement.set_inventories(provider, wanted, generation):
                 self._asserted[address] = allocatable
@@ -179,31 +184,20 @@ class InventoryHook(base.Hook):
         return found[0] if found else None
 
     def _has_lost_its_disable(
-        self, provider: Provider, address: PciAddress, current: _Inventories
+        self, provider: Provider, current: _Inventories, disables: Disables
     ) -> bool:
         """Cyborg clears ``reserved`` whenever it writes a new total."""
         totals = {name: each['total'] for name, each in current.items()}
         if _is_closed(current):
-            self._enabled_at.pop(address, None)
-            return False
-        if self._enabled_at.get(address) == totals:
-            return False
-        try:
-            if self._is_disabled(provider, address):
-                return True
-        except errors.CloudError as error:
-            LOG.warning('Cannot tell whether %s is disabled: %s', provider.name, error)
-        else:
-            self._enabled_at[address] = totals
+            self._enabled_at.pop(provider.uuid, None)
+        elif self._enabled_at.get(provider.uuid) != totals:
+            try:
+                if disables.has(provider):
+                    return True
+                self._enabled_at[provider.uuid] = totals
+            except errors.CloudError as error:
+                LOG.warning('Cannot tell if %s is disabled: %s', provider.name, error)
         return False
-
-    def _is_disabled(self, provider: Provider, address: PciAddress) -> bool:
-        host = split_provider_name(provider.name)[0]
-        # Cyborg files devices under the name of the host's provider.
-        return any(
-            self.context.cyborg.is_disabled(name, address)
-            for name in dict.fromkeys([self._node, host])
-        )
 
 
 def _is_closed(current: _Inventories) -> bool:

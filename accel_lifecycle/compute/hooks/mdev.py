@@ -50,13 +50,13 @@ class MdevHook(base.Hook):
                 origin=origin,
             )
 
+        parent = mdev.Parent.named(self.context.settings.sysfs_root, grant.parent)
         for claim in self.context.keeper.ledger.read().claims:
-            if claim.device.takes_whole(grant.parent):
+            if claim.device.takes_whole(grant.parent, parent.physfn):
                 raise errors.DeviceBusy(
                     f'Server {claim.server} holds {claim.device}, so it takes no vGPU. '
                     'Move that server, or try another host.'
                 )
-        parent = mdev.Parent.named(self.context.settings.sysfs_root, grant.parent)
         existing = parent.mdevs()
         for name in request.domain.mdevs if request.domain else ():
             if name in existing:

@@ -86,6 +86,7 @@ class CyborgCardTest(kinds.TestCase):
         self.plant(host)
         self.repair()
         self.cloud.placement.tap.forget_calls()
+        self.cloud.cyborg.tap.forget_calls()
 
         self.repair()
 

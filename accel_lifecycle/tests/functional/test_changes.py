@@ -1,6 +1,7 @@
 """Cards that an operator puts to another use while servers still hold them."""
 
 import os
+from unittest import mock
 
 from accel_lifecycle.sim import cloud, hardware
 from accel_lifecycle.sim.hardware._models import nvidia_types, nvidia_vfio
@@ -30,7 +31,10 @@ class ChangeTest(queries.TestCase):
         server.stop()
 
         self.change(host, device_spec=[SPLIT])
+        self.cloud.placement.tap.forget_calls()
+        self.repair()
         self.assertEqual({'PGPU': (1, 1, 1)}, self.amounts())
+        self.assertEqual([], self.cloud.placement.tap.calls('^PUT'))
 
         server.delete()
         self.repair()
@@ -47,6 +51,42 @@ class ChangeTest(queries.TestCase):
         self.assertEqual({'VGPU': (4, 4, 0)}, self.amounts(NOVAS))
         server.start()
         self.assertHas(server, host)
+
+    def test_nor_from_its_vfs(self):
+        host = self.cloud.add_host(hardware.a10(CARD, vfs=0), device_spec=[WHOLE])
+        self.cloud.boot(self.cyborg_flavor(PGPU)).stop()
+        host.machine.set_vfs(CARD, 1)
+
+        self.change(host, nova_vgpus={'nvidia-596': []})
+
+        self.assertEqual({'VGPU': (1, 1, 0)}, self.amounts(f'{NOVAS[:-1]}4'))
+
+    def test_a_guest_whose_vf_is_gone_gets_no_other_type(self):
+        spec = WHOLE | {'vgpu_types': ['nvidia-593']}
+        host = self.cloud.add_host(hardware.a10(CARD, vfs=2), device_spec=[spec])
+        flavor = self.cyborg_flavor(VGPU)
+        first, server = self.cloud.boot(flavor), self.cloud.boot(flavor)
+        first.delete()
+        server.stop()
+        host.machine.set_vfs(CARD, 0)
+        host.machine.set_vfs(CARD, 1)
+
+        self.change(host, device_spec=[spec | {'vgpu_types': ['nvidia-596']}])
+
+        self.assertFails('missing', server.start)
+        self.assertEqual({}, host.machine.mdevs())
+
+    def test_a_cyborg_that_fails_is_asked_about_disables_once_a_pass(self):
+        cards = hardware.t4(CARD), hardware.t4(OTHER)
+        host = self.cloud.add_host(*cards, device_spec=[kinds.VGPU_SPEC])
+        tap = self.cloud.cyborg.tap
+
+        with tap.fail('/devices', times=None):
+            host.restart_compute()
+            tap.forget_calls()
+            self.repair()
+
+        self.assertEqual(1, len(tap.calls('/devices')))
 
     def test_nova_leaves_room_for_the_guests_that_came_through_cyborg(self):
         host = self.cloud.add_host(hardware.t4(CARD), device_spec=[SPLIT])
@@ -173,3 +213,31 @@ class SharedRoomTest(kinds.TestCase):
         flavor = self.flavor(kinds.NOVA)
         self.cloud.boot(flavor)
         self.assertKeptUntilTheMoveEnds(host, flavor)
+
+    def test_it_goes_when_the_confirm_fails_outside_the_driver(self):
+        host = self.cloud.add_host(*hardware.hgx_h100(), device_spec=[EACH])
+        flavor = self.movable_flavor({'resources:CUSTOM_PCI': '1'})
+        server = self.cloud.boot(flavor)
+        server.resize(self.cloud.create_flavor(), host)
+        with mock.patch(
+            'nova.network.neutron.API.setup_networks_on_host', side_effect=RuntimeError
+        ):
+            self.assertRaises(cloud.OperationFailed, server.confirm)
+
+        self.repair()
+
+        self.assertHas(self.cloud.boot(flavor), host)
+
+    def test_it_goes_when_the_new_flavor_needs_the_room(self):
+        card = hardware.a10(CARD, vfs=4)
+        host = self.cloud.add_host(card, nova_vgpus={'nvidia-596': []})
+        server = self.cloud.boot(self.flavor(kinds.NOVA))
+        two = {
+            'resources1:VGPU': '1',
+            'resources2:VGPU': '1',
+            'group_policy': 'isolate',
+        }
+
+        server.resize(self.cloud.create_flavor(two), host)
+
+        self.assertHas(server, host, 2, 'VERIFY_RESIZE')

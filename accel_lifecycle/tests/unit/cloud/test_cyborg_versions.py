@@ -42,7 +42,7 @@ class VersionHeaderTest(testscenarios.WithScenarios, testtools.TestCase):
 
     def test_a_disabled_device_is_seen_from_the_first_question(self):
         for _ in range(3):
-            self.assertTrue(self.cyborg.is_disabled('compute1', CARD))
+            self.assertEqual({str(CARD)}, self.cyborg.disabled_cards('compute1'))
         self.assertEqual(3 + self.repeats, len(self.api.served))
 
     def test_a_bind_is_sent_once_at_the_version_that_takes_a_project(self):
@@ -53,7 +53,7 @@ class VersionHeaderTest(testscenarios.WithScenarios, testtools.TestCase):
     def test_an_upgrade_of_cyborg_is_followed(self):
         self.cyborg.devices()
         self.api.prefix = '' if self.prefix else 'accelerator '
-        self.assertTrue(self.cyborg.is_disabled('compute1', CARD))
+        self.assertEqual({str(CARD)}, self.cyborg.disabled_cards('compute1'))
 
     def test_an_answer_without_devices_is_not_taken_for_none(self):
         self.api.request = lambda *args, **options: service.Reply(200, None)
