@@ -155,7 +155,7 @@ def _look_at_vfs(
             continue
         if available:
             # It has room or an mdev, whatever happens between these two reads.
-            mdevs = parent.mdevs() if vf.has_mdevs else {}
+            mdevs = parent.mdevs() if vf.bus.may_have_mdevs(vf) else {}
         else:
             mdevs, available = parent.census(type_id)
         if not mdevs and not available:

@@ -2,6 +2,7 @@
 
 from accel_lifecycle import errors
 from accel_lifecycle.devices.base import DeviceKind, Hypervisor
+from accel_lifecycle.host import mdev
 from accel_lifecycle.model.device import Device
 
 
@@ -56,4 +57,5 @@ class ReboundKind(DeviceKind):
         """A function that has been put to another use while its guest was stopped."""
         bus = self.host.bus()
         functions = (bus[each.address] for each in (*device.functions, *device.parked))
-        return next((f.name for f in functions if f.has_mdevs or f.vfs), '')
+        split = (f.name for f in functions if f.vfs or mdev.Parent(f.path).mdevs())
+        return next(split, '')

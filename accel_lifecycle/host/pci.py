@@ -24,6 +24,7 @@ class Bus:
     def __init__(self, sysfs_root: str) -> None:
         self.sysfs_root = sysfs_root
         self._functions: dict[str, Function] = {}
+        self._is_listed = False
 
     def __getitem__(self, address: PciAddress) -> 'Function':
         name = str(address)
@@ -32,6 +33,7 @@ class Bus:
         return self._functions[name]
 
     def all(self) -> list['Function']:
+        self._is_listed = True
         return self.named(sysfs.entries(f'{self.sysfs_root}/bus/pci/devices'))
 
     def named(self, names: list[str]) -> list['Function']:
@@ -44,8 +46,12 @@ class Bus:
         function = self[identity.address]
         return function.exists and function.identity == identity
 
+    def may_have_mdevs(self, function: 'Function') -> bool:
+        """Going through all mdevs pays only for a look at the whole bus."""
+        return not self._is_listed or function.name in self._mdev_parents
+
     @cached_property
-    def mdev_parents(self) -> set[str]:
+    def _mdev_parents(self) -> set[str]:
         return mdev.occupied_parents(self.sysfs_root)
 
     def _called(self, name: str) -> 'Function | None':
@@ -71,10 +77,6 @@ class Function:
 
     def has(self, name: str) -> bool:
         return os.path.exists(f'{self.path}/{name}')
-
-    @property
-    def has_mdevs(self) -> bool:
-        return self.name in self.bus.mdev_parents
 
     @cached_property
     def vendor_id(self) -> str:

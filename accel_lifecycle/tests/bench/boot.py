@@ -10,6 +10,7 @@ from accel_lifecycle.tests.functional.kinds import T4, TYPE, VGPU_SPEC
 SIDE = f'{__package__}.cyborg_side'
 # Both Cyborg's driver and ours give the card this trait.
 GROUP = {'resources:VGPU': '1', 'trait:CUSTOM_NVIDIA_1EB8_T4_4C': 'required'}
+ROUNDS = 41
 
 
 def measure(cloud):
@@ -18,7 +19,7 @@ def measure(cloud):
         for stock in (True, False)
     ]
     flavor = cloud.create_flavor({'resources:VGPU': '1'})
-    yield from _compare("Nova's vGPU", cloud, flavor, pair, rounds=21)
+    yield from _compare("Nova's vGPU", cloud, flavor, pair)
 
     cloud.reset()
     cloud.cyborg.patch(f'{SIDE}:own_driver')
@@ -35,10 +36,10 @@ def measure(cloud):
     for host in pair:
         host.run_periodic_tasks('update_available_resource')
     flavor = servers.cyborg_flavor(cloud, 'vgpu', GROUP)
-    yield from _compare("Cyborg's vGPU", cloud, flavor, pair, rounds=7)
+    yield from _compare("Cyborg's vGPU", cloud, flavor, pair)
 
 
-def _compare(name, cloud, flavor, pair, rounds):
+def _compare(name, cloud, flavor, pair):
     def clock():
         return time.process_time() + cloud.cyborg.run(f'{SIDE}:cpu_seconds')
 
@@ -56,7 +57,7 @@ def _compare(name, cloud, flavor, pair, rounds):
     for warm_up in cycles:
         warm_up()
     timers = [functools.partial(sampling.cpu_ms, each, clock) for each in cycles]
-    costs = sampling.in_turns(rounds, *timers)
+    costs = sampling.in_turns(ROUNDS, *timers)
     name = f'Boot and delete, {name}'
     yield rows.Row(name, 'ms', *costs, rows.times_at_most(1.05))
     yield rows.Row(f'{name}: Placement and Cyborg', 'calls', *map(calls, cycles))

@@ -3,6 +3,7 @@
 import functools
 import os
 import tempfile
+import types
 import uuid
 
 from accel_lifecycle import api
@@ -53,7 +54,7 @@ def _reconcile(host):
         settings=host.settings,
         kinds=host.kinds,
         keeper=host.keeper,
-        cyborg=None,
+        cyborg=types.SimpleNamespace(disabled_cards=lambda host: set()),
         placement=placement,
         glance=None,
     )
