@@ -137,8 +137,10 @@ class Cloud(fixtures.Fixture):
         if Cloud._has_run:
             raise RuntimeError('Nova starts once in a process. Use reset() instead.')
         Cloud._has_run = True
+        # Nova takes a disk below /dev, as in /dev/shm, for an LVM volume.
+        root = '/tmp' if tempfile.gettempdir().startswith('/dev/') else None
         scratch = tempfile.TemporaryDirectory(
-            prefix='accel-lifecycle-', ignore_cleanup_errors=True
+            prefix='accel-lifecycle-', dir=root, ignore_cleanup_errors=True
         )
         self.addCleanup(scratch.cleanup)
         self.folder = pathlib.Path(scratch.name).resolve()
