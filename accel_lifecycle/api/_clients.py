@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from urllib import parse
 
 from accel_lifecycle import errors
-from accel_lifecycle.cloud.service import Reply, Service
+from accel_lifecycle.cloud.service import Reply, Service, roles_of
 
 if TYPE_CHECKING:
     from openstack.connection import Connection
@@ -133,11 +133,8 @@ class Clients:
     def roles(self) -> frozenset[str] | None:
         """The caller's roles, or None if its way of logging in does not tell."""
         session = self._connection.session
-        get_access = getattr(session.auth, 'get_access', None)
         try:
-            if get_access is None:
-                return None
-            return frozenset(name.lower() for name in get_access(session).role_names)
+            return roles_of(session.auth, session)
         except Exception as error:
             raise errors.CloudError(
                 f'Could not log in: {str(error).rstrip(".")}. Check that Keystone is '

@@ -185,7 +185,7 @@ def _vgpus(settings: Settings, entries: Sequence[listing.Entry]) -> Iterator[Vgp
         if type_id := sysfs.link_name(f'{path}/mdev_type'):
             folder = os.path.dirname(os.path.realpath(path))
             parent = sightings.parent_name(folder)
-            physfn = sysfs.link_name(f'{folder}/physfn')
+            physfn = mdev.Parent(folder).physfn
             yield Vgpu(uuid, type_id, (parent, physfn) if physfn else (parent,))
     for entry in entries:
         for key, type_id in entry.occupants.items():

@@ -94,15 +94,20 @@ class Service:
         """Those of our credentials, once used. None if their plugin does not tell."""
         session = self._proxy.session if self._proxy else None
         auth = getattr(session, 'auth', None)
-        get_access = getattr(getattr(auth, 'user_auth', auth), 'get_access', None)
-        if get_access is None:
-            return None
-        return frozenset(name.lower() for name in get_access(session).role_names)
+        return roles_of(getattr(auth, 'user_auth', auth), session)
 
     def _next_step(self, status: int) -> str:
         if status in (401, 403):
             return f'Check the credentials, and that they have {self._roles}.'
         return f"Look for the cause in {self._name}'s log."
+
+
+def roles_of(auth: Any, session: Any) -> frozenset[str] | None:
+    """The roles of a login, in lower case. None if its plugin does not tell."""
+    get_access = getattr(auth, 'get_access', None)
+    if get_access is None:
+        return None
+    return frozenset(name.lower() for name in get_access(session).role_names)
 
 
 def _message(body: Any) -> str:

@@ -14,6 +14,7 @@ import os_traits
 from accel_lifecycle import errors
 from accel_lifecycle.model import traits as trait_names
 from accel_lifecycle.model.address import AddressPattern
+from accel_lifecycle.model.flavor import is_accelerator_class
 from accel_lifecycle.model.offer import Identity
 
 MAX_LENGTH = 65536
@@ -201,7 +202,7 @@ def _placement_name(text: str, standard: Iterable[str]) -> str:
 
 def _resource_class(value: object) -> str:
     name = _placement_name(_text(value), os_resource_classes.STANDARDS)
-    if name not in ('VGPU', 'PGPU', 'FPGA') and not name.startswith('CUSTOM_'):
+    if not is_accelerator_class(name):
         raise ValueError('is not an accelerator. Use VGPU, PGPU, FPGA or CUSTOM_NAME')
     return name
 

@@ -47,5 +47,5 @@ class Flavor:
 
     def has_accelerators(self, vgpu_classes: Collection[str]) -> bool:
         """:param vgpu_classes: the classes of Nova's own mdevs on this host."""
-        classes = {'VGPU', 'PGPU', 'FPGA', *vgpu_classes}
+        classes = {*STANDARD_CLASSES, *vgpu_classes}
         return bool(self.profile or classes & self.resources.keys())

@@ -51,8 +51,9 @@ class MdevHook(base.Hook):
             )
 
         parent = mdev.Parent.named(self.context.settings.sysfs_root, grant.parent)
+        physfn = parent.physfn
         for claim in self.context.keeper.ledger.read().claims:
-            if claim.device.takes_whole(grant.parent, parent.physfn):
+            if claim.device.takes_whole(grant.parent, physfn):
                 raise errors.DeviceBusy(
                     f'Server {claim.server} holds {claim.device}, so it takes no vGPU. '
                     'Move that server, or try another host.'
