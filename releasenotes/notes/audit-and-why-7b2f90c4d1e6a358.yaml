@@ -3,7 +3,7 @@ features:
   - |
     ``audit`` and ``why`` report ``lost-handle`` where Cyborg may have lost an attach
     handle, as it does when a server is deleted during a bind. See
-    ``docs/guide/troubleshooting.md`` for the remedy.
+    ``docs/cyborg/troubleshooting.md`` for the remedy.
   - |
     ``why SERVER`` gives the reason ``host-failed`` for each host that could not
     prepare the server's devices, even if the server then started elsewhere. In the

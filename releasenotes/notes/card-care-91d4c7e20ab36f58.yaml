@@ -4,7 +4,8 @@ features:
     A card whose starts keep failing, whose config space is dead, that has a new fatal
     PCIe error or that NVML reports takes no new guest, and returns on evidence.
     ``status``, ``who``, ``why`` and ``audit`` show that from afar. The key ``reset`` of
-    a ``device_spec`` resets a whole card between guests. See ``docs/guide/care.md``.
+    a ``device_spec`` resets a whole card between guests. See
+    ``docs/guide/health.md`` and ``docs/guide/maintenance.md``.
   - |
     Direct and movable servers with vGPUs can be live-migrated. This has not run on a
     card.

@@ -21,4 +21,4 @@ upgrade:
     ``accel-lifecycle reclaim`` to hand them over.
   - |
     Drain a vGPU card before you switch it from Cyborg's own driver. See
-    ``docs/guide/switching.md``.
+    ``docs/cyborg/switching.md``.

@@ -39,7 +39,7 @@ _UNALLOCATED = (
 )
 _BIND_BY_HAND = (
     'Nova neither starts nor shelves it with no ARQ. Follow "A server has no ARQ" in '
-    'troubleshooting.md.'
+    'docs/cyborg/troubleshooting.md.'
 )
 #: Each code: whether it is a leak, and the next step.
 CODES = {
@@ -56,8 +56,9 @@ CODES = {
     'failed-arq': (False, _RESHELVE),
     'lost-handle': (
         True,
-        'Run the SQL under "Cyborg has lost an attach handle" in troubleshooting.md. '
-        'It is safe with servers running, and ends this finding.',
+        'Run the SQL under "Cyborg has lost an attach handle" in '
+        'docs/cyborg/troubleshooting.md. It is safe with servers running, and ends '
+        'this finding.',
     ),
     'shared-handle': (
         False,

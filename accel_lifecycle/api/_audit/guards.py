@@ -25,7 +25,7 @@ class Guards:
             return (
                 'Cyborg is still binding it, and a delete now would lose a handle. If '
                 'that never ends, restart cyborg-conductor and see "An ARQ stays in '
-                'BindStarted" in troubleshooting.md.'
+                'BindStarted" in docs/cyborg/troubleshooting.md.'
             )
         if reason := self._too_young(arq.changed):
             return reason

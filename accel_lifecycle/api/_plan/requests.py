@@ -27,7 +27,7 @@ Kind = Literal['flavor', 'profile', 'server']
 WIDE_TREES = (
     'Give the cards "partitioning": "cards", or set max_allocation_candidates, '
     'allocation_candidates_generation_strategy and optimize_for_wide_provider_trees in '
-    'placement.conf, as pools.md says.'
+    'placement.conf, as docs/guide/pools.md says.'
 )
 # On an idle host with eight cards, each further group costs Placement many times more.
 _FEW_GROUPS = 4

@@ -41,7 +41,7 @@ class ProgrammingTest(contract.Tools, base.TestCase):
                 'oslo_privsep.priv_context._HELPER_COMMAND_PREFIX', ['sudo']
             )
         )
-        manual = (guest.ROOT / 'docs/guide/watch.md').read_text()
+        manual = (guest.ROOT / 'docs/reference/privileges.md').read_text()
         (rule,) = re.findall(r'^cyborg( ALL = .*\n)', manual, re.MULTILINE)
         rules = self.operator.run('cat', RULE)
         self.addCleanup(self.store, RULE, rules)

@@ -1,4 +1,4 @@
-"""The manual's first page, and the real client, on the demo's cloud."""
+"""The manual's two first boots, and the real client, on the demo's cloud."""
 
 import pathlib
 import re
@@ -7,7 +7,7 @@ import testtools
 
 from accel_lifecycle.tests import demo
 
-PAGE = pathlib.Path(__file__).parents[4] / 'docs/getting-started/first-boot.md'
+DOCS = pathlib.Path(__file__).parents[4] / 'docs'
 
 
 class FirstBootTest(testtools.TestCase):
@@ -15,17 +15,22 @@ class FirstBootTest(testtools.TestCase):
         super().setUp()
         self.demo = self.useFixture(demo.Demo())
 
-    def follow(self, heading, label):
-        section = PAGE.read_text().partition(f'## {heading}\n')[2].partition('\n## ')[0]
+    def follow(self, page, heading, label):
+        text = (DOCS / page).read_text()
+        section = text.partition(f'## {heading}\n')[2].partition('\n## ')[0]
         login = re.search(f'^{label}: +(.*\n)', self.demo.printed, re.M)[1]
         commands = re.findall('```sh\n(.*?)```', section, re.S)
         return ' '.join(self.demo.shell(login + ''.join(commands)).split())
 
     def test_both_examples_end_with_a_guest_that_has_its_device(self):
-        said = self.follow('With plain Nova', 'Plain Nova')
+        said = self.follow(
+            'getting-started/first-boot.md',
+            'Offer the cards and boot a guest',
+            'Plain Nova',
+        )
         self.assertRegex(said, r"compute3 \S+ 'first' ACTIVE .* process 'qemu")
 
-        said = self.follow('With Cyborg', 'Cyborg')
+        said = self.follow('cyborg/setup.md', 'Set up a host', 'Cyborg')
         self.assertRegex(said, r"compute4 \S+ 'second' ACTIVE .* amount 2 ARQ ")
 
     def test_the_real_client_lists_shows_resizes_and_migrates(self):

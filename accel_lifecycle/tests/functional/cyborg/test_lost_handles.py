@@ -9,7 +9,7 @@ import time
 from accel_lifecycle.tests.functional import kinds, queries
 from accel_lifecycle.tests.functional.kinds import FPGA, T4
 
-MANUAL = pathlib.Path(__file__).parents[4] / 'docs/guide/troubleshooting.md'
+MANUAL = pathlib.Path(__file__).parents[4] / 'docs/cyborg/troubleshooting.md'
 
 
 class LostHandleTest(queries.TestCase):

@@ -1,0 +1,6 @@
+---
+other:
+  - |
+    The manual is rewritten around an operator's tasks, and ``docs/README.md`` lists its
+    pages. Everything about Cyborg is now under ``docs/cyborg/``. Many messages of the
+    commands are reworded, while their codes and columns are unchanged.
