@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import fixtures
 from oslo_config import cfg
 
+from accel_lifecycle.conf import files
 from accel_lifecycle.sim._runtime import process
 
 #: Options by section. A list repeats its option, and None leaves it out.
@@ -45,14 +46,14 @@ def load(conf: cfg.ConfigOpts, project: str, path: pathlib.Path) -> None:
 
 
 class FileConfig:
-    """One file's values for the options that are registered on ``CONF``."""
+    """What a file and its drop-ins give the options that ``CONF`` has registered."""
 
     def __init__(self, path: pathlib.Path) -> None:
         self._namespace = cfg._Namespace(cfg.CONF)
-        cfg.ConfigParser._parse_file(str(path), self._namespace)
-        self._values: dict[tuple[str | None, str], Any] = {
-            (None, 'config_file'): [str(path)]
-        }
+        paths = files.with_drop_ins([str(path)])
+        for each in paths:
+            cfg.ConfigParser._parse_file(each, self._namespace)
+        self._values: dict[tuple[str | None, str], Any] = {(None, 'config_file'): paths}
 
     def __call__(self, name: str, group: cfg.OptGroup | str | None) -> Any:
         key = (group.name if isinstance(group, cfg.OptGroup) else group, name)

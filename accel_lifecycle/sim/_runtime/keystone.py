@@ -21,6 +21,7 @@ class User:
 
 
 TENANT = User('tenant', '1' * 32, ('member', 'reader'))
+READER = User('reader', TENANT.project_id, ('reader',))
 ADMIN = User('admin', 'a' * 32, ('admin', 'manager', 'member', 'reader'))
 NOVA = User('nova', '5' * 32, (*ADMIN.roles, 'service'))
 CYBORG = dataclasses.replace(NOVA, name='cyborg')
@@ -28,7 +29,7 @@ CYBORG = dataclasses.replace(NOVA, name='cyborg')
 #: The operator of the demo, who finds the tenant's servers by their names.
 DEMO = User('demo', TENANT.project_id, NOVA.roles)
 
-_USERS = (TENANT, ADMIN, NOVA, CYBORG, DEMO)
+_USERS = (TENANT, READER, ADMIN, NOVA, CYBORG, DEMO)
 _PROJECTS = {
     TENANT.project_id: 'tenant',
     ADMIN.project_id: 'admin',

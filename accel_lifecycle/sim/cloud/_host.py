@@ -73,6 +73,8 @@ class Host:
         self._compute: Any = None
         self._forced_down = False
         self._has_power = True
+        # False leaves the config files as someone has edited them.
+        self._writes_config = True
         self._cleanups = contextlib.ExitStack()
         self._cleanups.callback(shutil.rmtree, self.folder, ignore_errors=True)
         self._cleanups.enter_context(self.machine.intercept_writes())
@@ -218,6 +220,8 @@ class Host:
             self._forced_down = down
 
     def _write_config(self) -> None:
+        if not self._writes_config:
+            return
         settings = self.config
         for folder in (self.instances_path, self.state_path):
             folder.mkdir(parents=True, exist_ok=True)

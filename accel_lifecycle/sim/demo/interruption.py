@@ -12,7 +12,7 @@ class Interrupted(BaseException):
 
 
 class Signals:
-    """ServerLocks a signal into ``Interrupted``."""
+    """Turns a signal into ``Interrupted``."""
 
     def __enter__(self) -> Self:
         self._deferring = False

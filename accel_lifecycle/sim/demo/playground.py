@@ -7,15 +7,22 @@ import shlex
 import sys
 import time
 from typing import TextIO
+from urllib import parse
 import uuid
 
 from accel_lifecycle.sim import cloud as sim
 from accel_lifecycle.sim.cloud import operator
-from accel_lifecycle.sim.demo import bare_hosts, horizon, interruption, props
+from accel_lifecycle.sim.demo import (
+    additions,
+    controls,
+    horizon,
+    interruption,
+    props,
+    shells,
+    timers,
+)
 
 _TICK = 0.2
-_TICKS_TO_A_REFRESH = 5
-_TICKS_TO_A_PERIODIC_TASK = 50
 
 _INSTRUCTIONS = """
 compute1 and compute2 each have a T4 and an FPGA. One server is stopped, one has
@@ -30,25 +37,27 @@ and compute2 a leaked allocation. In another terminal:
   openstack server create --flavor vgpu.small --image demo --wait mine
   openstack server list
 
-To be on compute1, and so see its sysfs, libvirt and ledger as well:
+To stand on a host, run the two exports in a new terminal, and then its login:
 
-  HOST={host}
-  export PATH="$HOST/usr/bin:$PATH" PYTHONPATH="$HOST/usr/bin"
-  CONF="$HOST/etc/nova/nova.conf"
-  accel-lifecycle who compute1 --config-file "$CONF"
-  accel-lifecycle audit --config-file "$CONF"
+  . {compute1}
+  sudo accel-lifecycle who compute1
+  sudo accel-lifecycle audit
 
-Nobody has set up compute3 and compute4. To follow the manual's first page on
-one, run the two exports at the top in a new terminal, and then one of these:
+Nobody has set up compute3 and compute4. They are for the manual's first page.
 
-Plain Nova:  . {plain}
-Cyborg:      . {cyborg}
+Plain Nova:  . {compute3}
+Cyborg:      . {compute4}
+
+There is more to try, which docs/getting-started/demo.md describes:
+
+{usage}
 {dashboard}
 "audit --fix --min-age 0" deletes the leak. Ctrl-C here removes the cloud.
 """
 _DASHBOARD = """
 Horizon is at {}
-Log in as demo, with any password. Its first page takes a while.
+Log in as demo, who is an admin, or as tenant. Any password will do. The first
+page takes a while.
 """
 
 
@@ -57,27 +66,27 @@ def keep(out: TextIO, checkpoint: Callable[[], None], dashboard: bool = False) -
     with sim.Cloud() as cloud, contextlib.ExitStack() as stack:
         operator.serve_images(cloud)
         _populate(cloud, checkpoint)
-        plain, cyborg = bare_hosts.add(cloud)
-        _tend(cloud, 0)
+        additions.first_boot(cloud)
+        remote, clock = controls.Controls(cloud), timers.Timers(cloud)
+        clock.run_due()
         url = dashboard and stack.enter_context(horizon.running(cloud, checkpoint))
         paths = {
             'clouds': operator.write_clouds_yaml(cloud),
-            'programs': os.path.dirname(sys.executable),
-            'host': cloud.hosts['compute1'].folder,
-            'plain': bare_hosts.login(plain),
-            'cyborg': bare_hosts.login(cyborg),
+            'programs': f'{remote.programs}:{os.path.dirname(sys.executable)}',
+            **{name: shells.install(host) for name, host in cloud.hosts.items()},
         }
         instructions = _INSTRUCTIONS.format(
             **{name: shlex.quote(str(path)) for name, path in paths.items()},
-            dashboard=_DASHBOARD.format(url) if url else '',
+            usage=controls.USAGE,
+            dashboard=_DASHBOARD.format(parse.urljoin(url, '/')) if url else '',
         )
         print(instructions, end='', file=out, flush=True)
         with contextlib.suppress(interruption.Interrupted):
-            tick = 0
             while True:
                 checkpoint()
                 time.sleep(_TICK)
-                _tend(cloud, tick := tick + 1)
+                remote.serve()
+                clock.run_due()
 
 
 def _populate(cloud: sim.Cloud, checkpoint: Callable[[], None]) -> None:
@@ -111,15 +120,3 @@ def _populate(cloud: sim.Cloud, checkpoint: Callable[[], None]) -> None:
         'user_id': sim.TENANT.name,
     }
     cloud.placement.request('PUT', f'/allocations/{uuid.uuid4()}', leak)
-
-
-def _tend(cloud: sim.Cloud, tick: int) -> None:
-    """The simulated services have no timers of their own."""
-    for host in cloud.hosts.values():
-        bare_hosts.tend(host)
-        if tick % _TICKS_TO_A_PERIODIC_TASK == 0 and host._compute:
-            host.run_periodic_tasks('update_available_resource')
-        if tick % _TICKS_TO_A_REFRESH == 0:
-            operator.write_virsh(host)
-            # Or the record of calls, which is for tests, would grow for ever.
-            host.libvirt.tap.forget_calls()

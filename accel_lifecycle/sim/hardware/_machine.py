@@ -127,6 +127,13 @@ class Machine:
             device.is_dead, device.returns_on_reset = True, until_reset
             self._pci.show_health(device)
 
+    def revive(self, address: str) -> None:
+        """Undo ``kill``."""
+        with self._lock:
+            device = self._device(address)
+            device.is_dead = False
+            self._pci.show_health(device)
+
     def count_fatal_error(self, address: str) -> None:
         """Have a card or a port report one. A card's root port counts in its place."""
         with self._lock:

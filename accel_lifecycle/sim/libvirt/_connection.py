@@ -18,7 +18,6 @@ from accel_lifecycle.sim.libvirt import (
 _QEMU_VERSION = 8_002_002
 _KNOWS_ADDRESS_BITS = 8_007_000
 _START_AUTODESTROY = 2
-_MEMORY_KIB = 256 * 1024 * 1024
 
 
 class Connection(libvirt.Connection):  # type: ignore[misc]
@@ -32,7 +31,9 @@ class Connection(libvirt.Connection):  # type: ignore[misc]
             hv_version=_QEMU_VERSION,
             hostname=session.daemon.hostname,
             host_info=libvirt.HostInfo(
-                cpu_nodes=nodes, cpu_cores=16 // nodes, kB_mem=_MEMORY_KIB
+                cpu_nodes=nodes,
+                cpu_cores=session.daemon.cores // nodes,
+                kB_mem=session.daemon.memory_gib << 20,
             ),
         )
         self._session = session

@@ -46,6 +46,8 @@ class Daemon:
         self.tap = tap.Tap(_errors.internal)
         #: Without this in the kernel, a live migration of a vGPU fails on its way.
         self.tracks_dirty_pages = True
+        #: The host's size. Set it before connecting.
+        self.cores, self.memory_gib = 16, 256
         self._running = True
         # libvirt lists from a hash table, whose order is another in each run.
         self._lists_backwards = False

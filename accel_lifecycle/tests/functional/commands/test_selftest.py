@@ -13,7 +13,7 @@ from unittest import mock
 from accel_lifecycle.selftest import run, trial, workbench
 from accel_lifecycle.sim import cloud, hardware
 from accel_lifecycle.sim.cloud import operator
-from accel_lifecycle.sim.demo import bare_hosts
+from accel_lifecycle.sim.demo import shells
 from accel_lifecycle.tests.functional import kinds, pools, queries
 from accel_lifecycle.tests.functional.kinds import HALF, OTHER_T4, T4
 
@@ -159,9 +159,7 @@ class ManualTest(TestCase):
             pathlib.Path(target or os.devnull).write_text(done.out)
             return done.out
         if program == 'systemctl':
-            pathlib.Path('run/restart').touch()
-            bare_hosts.tend(host)
-            return self.assertEqual('', pathlib.Path('run/failure').read_text())
+            return shells.restart(host)
         if program == 'openstack':
             program = os.path.join(os.path.dirname(sys.executable), program)
         words = [re.sub('^/etc/', 'etc/', word) for word in words]
