@@ -60,8 +60,7 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
     def init_host(self, host: str) -> None:
         compatibility.check(LibvirtDriver, self)
         super().init_host(host)
-        self._accel.steering.follow_claims()
-        self._accel.stats.follow_claims()
+        self._accel.tracker_claims.follow()
         # Subscribe, then scan.
         self._watcher.start()
         with logged('find the live migrations that were under way'):

@@ -28,6 +28,7 @@ from accel_lifecycle.compute.nova.steering import Steering
 from accel_lifecycle.compute.nova.suspends import Suspends
 from accel_lifecycle.compute.nova.takeover import Takeover
 from accel_lifecycle.compute.nova.topologies import Topologies
+from accel_lifecycle.compute.nova.tracker_claims import TrackerClaims
 from accel_lifecycle.compute.wiring import Wiring
 from accel_lifecycle.conf.nova_devices import NovaDevices
 from accel_lifecycle.conf.settings import Settings
@@ -107,6 +108,7 @@ class Components:
         )
         self.suspends = Suspends(driver, inventory)
         self.steering = Steering(driver, allocations, locks, wiring.selector)
+        self.tracker_claims = TrackerClaims(driver, self.stats, self.steering)
         self.resize_source = ResizeSource(settings, placement, allocations, operations)
         self.resize_destination = ResizeDestination(
             driver,

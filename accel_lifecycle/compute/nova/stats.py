@@ -1,9 +1,8 @@
 """Puts the host's summary into the stats that Nova saves for its scheduler."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 import contextlib
 import functools
-import inspect
 from typing import Any
 
 from nova import context, objects
@@ -41,12 +40,16 @@ class Stats:
         # The parent and the inventories of each provider of Nova's own vGPUs.
         self._vgpus: dict[str, tuple[str, Mapping[str, Any]]] = {}
 
-    def follow_claims(self) -> None:
-        """Have Nova's resource tracker tell us the allocation of each newcomer."""
-        tracker = self._driver.virtapi._compute.rt
-        tracker.instance_claim = self._expecting(tracker.instance_claim)
-        tracker.rebuild_claim = self._expecting(tracker.rebuild_claim)
-        tracker.resize_claim = self._expecting(tracker.resize_claim)
+    @contextlib.contextmanager
+    def expecting(self, server: str, allocations: Mapping[str, Any]) -> Iterator[None]:
+        """Count a newcomer in the summary, from Nova's claim for it on."""
+        self._claiming.add(server)
+        amounts = {uuid: each['resources'] for uuid, each in allocations.items()}
+        self._summary.expect(server, amounts)
+        try:
+            yield
+        finally:
+            self._claiming.discard(server)
 
     def report(self, tree: Any) -> None:
         """Add the summary to the host's record, which Nova saves after each report."""
@@ -105,23 +108,6 @@ class Stats:
             for uuid, (parent, inventories) in self._vgpus.items()
             for size, each in inventories.items()
         }
-
-    def _expecting(self, claim: Callable[..., Any]) -> Callable[..., Any]:
-        signature = inspect.signature(claim)
-
-        @functools.wraps(claim)
-        def expect_and_claim(*args: Any, **kwargs: Any) -> Any:
-            given = signature.bind(*args, **kwargs).arguments
-            server, allocations = given['instance'].uuid, given['allocations'] or {}
-            self._claiming.add(server)
-            amounts = {uuid: each['resources'] for uuid, each in allocations.items()}
-            self._summary.expect(server, amounts)
-            try:
-                return claim(*args, **kwargs)
-            finally:
-                self._claiming.discard(server)
-
-        return expect_and_claim
 
 
 def _numa_node(sysfs_root: str, parent: str) -> int | None:

@@ -8,10 +8,9 @@ Nova's only way to ask for a node is to name a physnet on it. Its fit then passe
 sets of nodes, and may keep the CPUs that it had pinned on one of those.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 import contextlib
 import functools
-import inspect
 import itertools
 import threading
 from typing import Any, NamedTuple
@@ -59,15 +58,38 @@ class Steering:
         # The servers whose steered claim Nova has granted.
         self._claimed: set[str] = set()
 
-    def follow_claims(self) -> None:
+    def start_up(self) -> None:
         compatibility.check_claims(claims.Claim)
         if not hasattr(claims.Claim._claim_test, _NODES):
             claims.Claim._claim_test = _trying_our_nodes(claims.Claim._claim_test)
-        tracker = self._driver.virtapi._compute.rt
-        tracker.instance_claim = self._steered(tracker.instance_claim)
-        tracker.rebuild_claim = self._steered(tracker.rebuild_claim)
-        tracker.resize_claim = self._steered(tracker.resize_claim)
-        tracker.live_migration_claim = self._steered(tracker.live_migration_claim)
+
+    @contextlib.contextmanager
+    def steering(
+        self, given: dict[str, Any], allocations: Mapping[str, Any]
+    ) -> Iterator[Callable[[Any], Any]]:
+        """Reserve slots for a guest, around Nova's claim for it.
+
+        The block passes the claim that it is granted through the function that this
+        yields. The slots are given back if the block fails or the claim is aborted.
+
+        :param given: the claim's arguments, whose limits gain the nodes to try.
+        """
+        server, guest = given['instance'].uuid, None
+        with logged(f'read the NUMA topology and the cards of server {server}'):
+            guest = self._read(given, allocations)
+        if not guest:
+            yield lambda claim: claim
+            return
+        # One whose cards are given reserves nothing, and so waits for no other.
+        with self._lock if guest.allocated else contextlib.nullcontext():
+            self._claimed.discard(server)
+            with logged(f'choose NUMA nodes for server {server}'):
+                given['limits'] = self._choose(given, guest)
+            try:
+                yield functools.partial(self._follow, server)
+            except Exception:
+                self._abandon(server)
+                raise
 
     def repair(self) -> None:
         """Give back the slots of servers that Nova has dropped and not told us of."""
@@ -81,27 +103,7 @@ class Steering:
             ):
                 self._abandon(server)
 
-    def _steered(self, claim: Callable[..., Any]) -> Callable[..., Any]:
-        signature = inspect.signature(claim)
-
-        @functools.wraps(claim)
-        def steer_and_claim(*args: Any, **kwargs: Any) -> Any:
-            call, guest = signature.bind(*args, **kwargs), None
-            server = call.arguments['instance'].uuid
-            with logged(f'read the NUMA topology and the cards of server {server}'):
-                guest = self._read(call.arguments)
-            if not guest:
-                return claim(*args, **kwargs)
-            # One whose cards are given reserves nothing, and so waits for no other.
-            with self._lock if guest.allocated else contextlib.nullcontext():
-                self._claimed.discard(server)
-                with logged(f'choose NUMA nodes for server {server}'):
-                    call.arguments['limits'] = self._choose(call.arguments, guest)
-                return self._claim(server, lambda: claim(*call.args, **call.kwargs))
-
-        return steer_and_claim
-
-    def _read(self, given: Mapping[str, Any]) -> _Guest | None:
+    def _read(self, given: Mapping[str, Any], raw: Mapping[str, Any]) -> _Guest | None:
         """Return a claim's guest, if it may have cards and has a choice of nodes."""
         instance = given['instance']
         flavor = given.get('flavor') or instance.flavor
@@ -111,7 +113,6 @@ class Steering:
         topology = hardware.numa_get_constraints(flavor, instance.image_meta)
         if not topology or len(self._host(given['nodename'])) <= len(topology):
             return None
-        raw = given.get('allocations') or given.get('allocs') or {}
         allocation = self._allocations.here(raw)
         request = Request(
             server=instance.uuid,
@@ -143,13 +144,8 @@ class Steering:
         )
         return {**limits, _NODES: list(itertools.islice(ranked, _MOST_SETS))}
 
-    def _claim(self, server: str, claim: Callable[[], Any]) -> Any:
-        """Make Nova's claim, and give the slots back if it fails or is aborted."""
-        try:
-            granted = claim()
-        except Exception:
-            self._abandon(server)
-            raise
+    def _follow(self, server: str, granted: Any) -> Any:
+        """Have a claim that Nova has granted give the slots back if it is aborted."""
         self._claimed.add(server)
         novas_abort = granted.abort
 

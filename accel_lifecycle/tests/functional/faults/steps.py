@@ -48,6 +48,7 @@ _LIBVIRT_READS = re.compile(
 _PACKAGE = os.path.dirname(accel_lifecycle.__file__)
 _NOT_PRODUCT = (f'{_PACKAGE}/sim/', f'{_PACKAGE}/tests/')
 _OUR_DRIVER = f'{_PACKAGE}/compute/driver.py'
+_OUR_WRAPPERS = _OUR_DRIVER, f'{_PACKAGE}/compute/nova/tracker_claims.py'
 _NOVAS_CALLERS = re.compile(r'/nova/(api|compute|conductor|virt/libvirt/driver)')
 
 
@@ -237,14 +238,14 @@ class Injector:
 
 
 def _callers():
-    """Our driver's own module only passes Nova's calls on, so they stay Nova's."""
+    """Our driver and our claims only pass Nova's calls on, so they stay Nova's."""
     ours, novas = [], []
     is_ours = None
     frame = sys._getframe()
     while frame := frame.f_back:
         path, name = frame.f_code.co_filename, frame.f_code.co_name
         if path.startswith(_PACKAGE) and not path.startswith(_NOT_PRODUCT):
-            is_ours = path != _OUR_DRIVER if is_ours is None else is_ours
+            is_ours = path not in _OUR_WRAPPERS if is_ours is None else is_ours
             ours.append(name)
             if path == _OUR_DRIVER and hasattr(novas_driver.LibvirtDriver, name):
                 novas.append(name)
