@@ -75,14 +75,20 @@ class Placement:
         old: Iterable[ProviderAllocation],
         new: Iterable[ProviderAllocation],
     ) -> bool:
-        """Change a part of an allocation. False if that has changed, or lacks room."""
+        """Change a part of an allocation. False if that has changed, or lacks room.
+
+        It can be repeated after a lost answer.
+        """
         url = f'/allocations/{consumer}'
+        wanted = {each.provider.uuid: dict(each.resources) for each in new}
         body = self._request('GET', url).body
         with self._service.parsing():
             kept = {u: a['resources'] for u, a in body['allocations'].items()}
+            if wanted.items() <= kept.items():
+                return True
             if any(kept.pop(a.provider.uuid, None) != a.resources for a in old):
                 return False
-            kept |= {each.provider.uuid: dict(each.resources) for each in new}
+            kept |= wanted
             same = 'consumer_generation', 'project_id', 'user_id'
             json = {key: body[key] for key in same}
             json['allocations'] = {u: {'resources': each} for u, each in kept.items()}

@@ -17,6 +17,7 @@ from oslo_log import log as logging
 
 from accel_lifecycle import errors
 from accel_lifecycle.cloud.placement import Placement
+from accel_lifecycle.cloud.service import Outage
 from accel_lifecycle.compute.pending import PendingClaim, PendingClaims
 from accel_lifecycle.compute.providers.publisher import Publisher
 from accel_lifecycle.compute.providers.traits import ProviderTraits
@@ -351,10 +352,19 @@ class Selector:
         server, movable = request.server, _movable(request, allocated)
         best = self._choose(request, allocated, movable, self._pending.of(server))
         cards.update(each.provider.card for each in best)
-        if best == allocated or self._rewrite(server, allocated, best):
-            return best
-        # The provider has filled up meanwhile, or Placement has another reason.
-        return self._choose(request, allocated, (), self._pending.of(server))
+
+        def stay() -> _Allocated:
+            return self._choose(request, allocated, (), self._pending.of(server))
+
+        try:
+            # Placement refuses if the provider has filled up meanwhile.
+            is_done = best == allocated or self._rewrite(server, allocated, best)
+        except Outage:
+            # If it has taken the rewrite after all, the periodic task undoes that.
+            with contextlib.suppress(errors.DeviceBusy):
+                return stay()
+            raise
+        return best if is_done else stay()
 
     def _choose(
         self,
@@ -410,7 +420,9 @@ class Selector:
         # Placement may have the new size reserved there, for want of this claim.
         self._publisher.update([each.provider.card for each in new])
         try:
-            done = self._placement.swap_allocations(server, old, new)
+            done = retries.call(
+                lambda: self._placement.swap_allocations(server, old, new)
+            )
         finally:
             self._pending.forget_usage([each.provider.card for each in (*old, *new)])
         if done:

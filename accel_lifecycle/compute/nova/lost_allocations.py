@@ -161,6 +161,8 @@ class LostAllocations:
         if move and held and self._holds_its_share(instance, move, own, held, noted):
             self._give(own, held.resources, owner, held)
             noted = held.resources
+        elif is_here and self._names_other_cards(own, noted):
+            self._give(own, noted, owner)
         elif is_here:
             noted = noted if noted == own.resources else self._local(own.resources)
             if move and held and self._has_arrived(move) and held.resources:
@@ -220,6 +222,18 @@ class LostAllocations:
             and instance.flavor.id == move.old_instance_type_id
             and not _has_started_since(instance, move)
         )
+
+    def _names_other_cards(self, own: Consumer, noted: Resources) -> bool:
+        """Tell whether Placement has taken a rewrite that the host had given up on."""
+        if not noted or noted == own.resources:
+            return False
+        has, had = (
+            self._servers.allocations.here({u: {'resources': a} for u, a in r.items()})
+            for r in (own.resources, noted)
+        )
+        claims = self._ledger.readable().of(own.uuid).held
+        cards = {claim.device.card for claim in claims if claim.resource_class}
+        return has.totals == had.totals and has.cards != had.cards == cards
 
     def _has_arrived(self, move: Any) -> bool:
         """Tell whether a crash has cut a cold migration short on this, its new host."""

@@ -162,13 +162,15 @@ class PoolTest(pools.TestCase):
         self.assertNotEqual(begun, self.card_of(self.boot(SMALL)))
         self.assertTidy()
 
-    def test_a_rewrite_whose_answer_is_lost_or_a_placement_that_is_down(self):
-        host = self.add_pool(nova_conf=kinds.HASTY)
+    def lose_rewrites(self, host, times):
+        """Have the host move the next boot of HALF, and lose Placement's answers."""
         begun = self.card_of(self.boot(HALF))
         placement = host.driver._accel.allocations._placement
-        swap, usage, lost = placement.swap_allocations, placement.usage, []
+        swap, lost = placement.swap_allocations, []
 
         def swap_and_lose(*arguments):
+            if len(lost) == times:
+                return swap(*arguments)
             lost.append(swap(*arguments))
             raise service.Outage('Connection reset by peer')
 
@@ -178,11 +180,30 @@ class PoolTest(pools.TestCase):
         host.libvirt.tap.before(
             '^lookupByUUIDString', lambda: self.cloud.placement.request('DELETE', path)
         )
+        return begun, lost
+
+    def test_a_boot_stays_on_its_card_if_its_rewrite_is_never_answered(self):
+        host = self.add_pool(nova_conf=kinds.HASTY)
+        begun, lost = self.lose_rewrites(host, times=-1)
+        server = self.boot(HALF)
+        self.assertEqual(([True, True], begun), (lost, self.card_of(server)))
+
+        host.restart_compute()
+        self.repair()
+        self.assertNotEqual(begun, self.card_of(server))
+        self.assertFree(host, {HALF: 1}, {HALF: 1})
+        self.assertTidy()
+
+    def test_a_rewrite_whose_answer_is_lost_or_a_placement_that_is_down(self):
+        host = self.add_pool(nova_conf=kinds.HASTY)
+        begun, lost = self.lose_rewrites(host, times=1)
         server = self.boot(HALF)
         self.assertEqual(([True], begun), (lost, self.card_of(server)))
         self.assertTidy()
         server.delete()
 
+        placement = host.driver._accel.allocations._placement
+        usage = placement.usage
         placement.usage = mock.Mock(side_effect=service.Outage('No route to host'))
         self.assertHas(self.boot(WHOLE), host)
         placement.usage = usage
