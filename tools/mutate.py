@@ -5,8 +5,10 @@ usage: mutate.py [PATTERN]
 A check counts as passed if its tests pass with it and fail without it.
 """
 
+import compileall
 import os
 import pathlib
+import py_compile
 import re
 import shutil
 import subprocess
@@ -52,6 +54,9 @@ def main(pattern: str = '') -> int:
         tree = pathlib.Path(folder)
         ignore = shutil.ignore_patterns('__pycache__')
         shutil.copytree(ROOT / PACKAGE, tree / PACKAGE, ignore=ignore)
+        # By its hash, a file is compiled again only while it is changed.
+        by_hash = py_compile.PycInvalidationMode.CHECKED_HASH
+        compileall.compile_dir(tree, quiet=1, invalidation_mode=by_hash)
         for suite in ('unit', 'functional'):
             names = sorted({c['tests'] for c in checks.values() if suite in c['tests']})
             if names and (result := run_tests(tree, names)).returncode:
