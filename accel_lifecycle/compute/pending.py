@@ -109,10 +109,10 @@ class PendingClaims:
             self._usages[provider] = usage = self._placement.usage(provider)
         return usage
 
-    def wrote(self, provider: Provider, generation: int) -> None:
-        """Note the generation that our own write has given the provider."""
-        if usage := self._usages.get(provider):
-            self._usages[provider] = usage._replace(generation=generation)
+    def wrote(self, provider: Provider, old: int, new: int) -> None:
+        """Note that our own write has changed the provider's generation."""
+        if (usage := self._usages.get(provider)) and usage.generation == old:
+            self._usages[provider] = usage._replace(generation=new)
 
     def forget_usage(self, cards: Collection[str]) -> None:
         """Have the allocations of the providers at these addresses read anew."""

@@ -133,6 +133,14 @@ class HostInventory:
                 capacities = [c.closed(each.cause, each.message) for c in capacities]
         return list(map(conditions.holding_back, capacities))
 
+    def stamp(self) -> object:
+        """Return a value that changes with the stored files behind a capacity."""
+        files = self.ledger, self.hold_backs, self.conditions, self.layouts, self.direct
+        with contextlib.suppress(errors.StateError):
+            read = [file.read() for file in files]
+            return read, self.ledger.write_error, self.leases.taken()
+        return object()
+
     def kind_of(self, device: Device) -> DeviceKind:
         if device.kind not in self.kinds:
             raise errors.DeviceError(

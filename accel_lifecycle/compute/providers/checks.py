@@ -1,7 +1,6 @@
 """Runs the checks of a card that are too slow for every reader, and records them."""
 
 from collections.abc import Collection, Iterable, Iterator
-import contextlib
 from typing import NamedTuple
 
 from accel_lifecycle import errors
@@ -26,15 +25,6 @@ class Checked(NamedTuple):
 class Checks:
     def __init__(self, inventory: HostInventory, hypervisor: Hypervisor) -> None:
         self._inventory, self._hypervisor = inventory, hypervisor
-
-    def stamp(self) -> object:
-        """Return a value that changes with the stored files behind a capacity."""
-        inventory = self._inventory
-        files = inventory.hold_backs, inventory.conditions, inventory.layouts
-        with contextlib.suppress(errors.StateError):
-            ledger = inventory.ledger.read(), inventory.ledger.write_error
-            return ledger, [file.read() for file in files]
-        return object()
 
     def capacity(
         self,

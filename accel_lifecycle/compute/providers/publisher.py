@@ -1,6 +1,6 @@
 """Writes the traits and inventories of direct providers, and of Cyborg's."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 import functools
 import threading
 from typing import NamedTuple
@@ -8,8 +8,8 @@ from typing import NamedTuple
 from oslo_concurrency import lockutils
 
 from accel_lifecycle import errors
-from accel_lifecycle.cloud.placement import Inventories, Placement
-from accel_lifecycle.compute.pending import Amounts, PendingClaims, total
+from accel_lifecycle.cloud.placement import Inventories, Placement, Usage
+from accel_lifecycle.compute.pending import Amounts, PendingClaim, PendingClaims, total
 from accel_lifecycle.compute.providers import traits as provider_traits
 from accel_lifecycle.compute.providers.checks import Checked, Checks
 from accel_lifecycle.compute.providers.cyborg import (
@@ -40,6 +40,28 @@ class _Seen(NamedTuple):
     inventories: Inventories
     traits: frozenset[str]
     generation: int
+    #: Those with an allocation on it at that generation, if they are known.
+    consumers: frozenset[str] | None = None
+
+    def after(self, usage: Usage) -> '_Seen':
+        """Return it at that generation, if only allocations can have changed since.
+
+        Each new consumer has raised the generation at least once.
+        """
+        known = self.consumers
+        new = 0 if known is None else len(usage.amounts.keys() - known)
+        return self.at(usage) if usage.generation == self.generation + new else self
+
+    def at(self, usage: Usage) -> '_Seen':
+        consumers = frozenset(usage.amounts)
+        return self._replace(generation=usage.generation, consumers=consumers)
+
+
+class _Wanted(NamedTuple):
+    inventories: Inventories
+    traits: frozenset[str]
+    #: The allocations that these figures go by, if they needed any.
+    usage: Usage | None
 
 
 class Publisher:
@@ -161,7 +183,7 @@ class Publisher:
 
     def _visit_direct(self, provider: Provider, tree: list[Provider]) -> None:
         exists = provider in (self._providers or ())
-        checked = Checked(self._checks.stamp(), self._direct.check(provider, tree))
+        checked = Checked(self._inventory.stamp(), self._direct.check(provider, tree))
         capacity = checked.capacity
         if not exists and (exists := self._direct.create(provider, capacity)):
             self._remember(provider)
@@ -175,7 +197,7 @@ class Publisher:
     def _visit_cyborgs(
         self, provider: Provider, cyborg: CyborgProviders, this_pass: CyborgPass
     ) -> None:
-        checked = Checked(self._checks.stamp(), cyborg.check(provider))
+        checked = Checked(self._inventory.stamp(), cyborg.check(provider))
         self._update(provider, this_pass, checked)
         seen = self._seen.get(provider)
         if seen and cyborg.change_class(provider, seen.inventories):
@@ -214,20 +236,55 @@ class Publisher:
     ) -> bool:
         """Write what differs from ``seen``. Return False if it must be read again."""
         # First, or a claim could be neither pending nor in the capacity.
-        pending, generation = self._pending.all(), seen.generation
-        rechecked = OF_CYBORGS_PROVIDER if cyborg and is_fresh else ()
-        if checked and checked.stamp == self._checks.stamp():
+        pending = self._pending.all()
+        rechecks = cyborg if is_fresh else None
+        if checked and checked.stamp == self._inventory.stamp():
             capacity = checked.capacity
         else:
-            capacity = self._checks.capacity(provider, rechecked)
-        if cyborg and is_fresh:
-            capacity = cyborg.check(provider, capacity, seen.inventories, seen.traits)
+            ignored = OF_CYBORGS_PROVIDER if rechecks else ()
+            capacity = self._checks.capacity(provider, ignored)
+        if rechecks:
+            capacity = rechecks.check(provider, capacity, seen.inventories, seen.traits)
+        wanted = self._wanted(provider, cyborg, capacity, pending, seen)
+        if usage := wanted.usage:
+            seen = seen.after(usage)
+        before = seen.inventories
 
-        @functools.cache
+        if (wanted.inventories, wanted.traits) != (before, seen.traits):
+            # Cyborg writes its providers too. The record of a drain may have been
+            # lost, and a reading learns it again.
+            if not is_fresh and (
+                cyborg or provider_traits.have_a_drain(seen.traits - wanted.traits)
+            ):
+                return False
+            if not is_fresh and usage and usage.generation != seen.generation:
+                # Someone else has written it, perhaps to ask for a drain.
+                if self._traits.read(provider) != seen.traits:
+                    return False
+                seen = seen.at(usage)
+            if not (written := self._put(provider, seen, wanted)):
+                return False
+            seen = written
+        self._announce(provider, capacity, before, wanted.inventories)
+        if not cyborg:
+            self._direct.record(capacity)
+        self._seen[provider] = seen
+        return True
+
+    def _wanted(
+        self,
+        provider: Provider,
+        cyborg: CyborgPass | None,
+        capacity: Capacity,
+        pending: Sequence[PendingClaim],
+        seen: _Seen,
+    ) -> _Wanted:
+        """Work out what the provider should show, and note that for the scheduler."""
+        usage: Usage | None = None
+
         def amounts() -> Amounts:
-            nonlocal generation
-            usage = self._pending.usage(provider)
-            generation = seen.generation if is_fresh else usage.generation
+            nonlocal usage
+            usage = usage or self._pending.usage(provider)
             return usage.amounts
 
         def allocatable() -> Mapping[str, int]:
@@ -241,50 +298,28 @@ class Publisher:
         else:
             own = self._direct.traits(capacity, seen.traits)
             figures = _totals(capacity, seen.inventories, amounts), allocatable()
-        inventories = _reserving(*figures, seen.inventories)
-        shown = provider_traits.showing(capacity, own)
         is_open = capacity.slot_map and capacity.allocatable
         staying = self._pending.staying(provider.card, amounts() if is_open else {})
         self._summary.note(provider.uuid, FreeSlots.of(capacity, pending, staying))
+        shown = provider_traits.showing(capacity, own)
+        return _Wanted(_reserving(*figures, seen.inventories), shown, usage)
 
-        if (inventories, shown) != (seen.inventories, seen.traits):
-            # Cyborg writes its providers too, and an operator may have asked a drain.
-            if not is_fresh and (
-                cyborg
-                # Its record may have been lost, and a reading learns the drain again.
-                or provider_traits.have_a_drain(seen.traits - shown)
-                or (
-                    generation != seen.generation
-                    and self._traits.read(provider) != seen.traits
-                )
-            ):
-                return False
-            wanted = _Seen(inventories, shown, generation)
-            if not (written := self._put(provider, seen, wanted)):
-                return False
-            self._pending.wrote(provider, written.generation)
-            self._announce(provider, capacity, seen.inventories, inventories)
-            seen = written
-        elif capacity.slot_map:
-            self._announce(provider, capacity, inventories, inventories)
-        if not cyborg:
-            self._direct.record(capacity)
-        self._seen[provider] = seen
-        return True
-
-    def _put(self, provider: Provider, old: _Seen, new: _Seen) -> _Seen | None:
+    def _put(self, provider: Provider, old: _Seen, new: _Wanted) -> _Seen | None:
         """Write the traits, and only then the room that they describe."""
-        generation: int | None = new.generation
+        generation: int | None = old.generation
         if new.traits != old.traits:
             generation = self._traits.write(
-                provider, old.traits, new.traits, new.generation
+                provider, old.traits, new.traits, old.generation
             )
         if generation is not None and new.inventories != old.inventories:
             self._placement.define_classes(new.inventories.keys() - old.inventories)
             generation = self._placement.set_inventories(
                 provider, new.inventories, generation
             )
-        return None if generation is None else new._replace(generation=generation)
+        if generation is None:
+            return None
+        self._pending.wrote(provider, old.generation, generation)
+        return _Seen(new.inventories, new.traits, generation, old.consumers)
 
     def _announce(
         self, provider: Provider, capacity: Capacity, old: Inventories, new: Inventories

@@ -110,6 +110,22 @@ class PublisherTest(base.BenchTestCase):
         traits = self.placement.traits(self.provider)
         self.assertEqual({DRAIN}, traits & {DRAIN, condition_traits.REQUESTED})
 
+    def test_an_allocation_alone_costs_no_reading_of_the_traits(self):
+        self.placement.allocate('server', self.provider, {SMALL: 1})
+        with mock.patch.object(self.placement, 'traits') as traits:
+            self.publisher.refresh([CARD])
+
+        self.assertEqual({SMALL: 1}, self.free())
+        traits.assert_not_called()
+
+    def test_a_drain_that_comes_beside_an_allocation_is_not_written_over(self):
+        self.placement.allocate('server', self.provider, {SMALL: 1})
+        self.add_traits(DRAIN, condition_traits.REQUESTED)
+
+        self.publisher.refresh([CARD])
+
+        self.assertEqual({}, self.free())
+
     def test_a_failed_write_raises_nothing_and_is_not_taken_for_done(self):
         self.drain_here()
         outage = errors.CloudError('Placement is down.')
