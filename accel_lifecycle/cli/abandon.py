@@ -14,7 +14,7 @@ _HEADINGS = {
     'blocked': '{} is not abandoned yet.',
     'planned': '{} can be abandoned. The last steps would be:',
     'abandoned': '{} is abandoned. The last steps:',
-    'cancelled': '{} stays with us.',
+    'cancelled': '{} stays with accel-lifecycle.',
 }
 
 

@@ -51,8 +51,8 @@ class Audit(query.Query):
             type=float,
             default=600,
             metavar='SECONDS',
-            help='Take anything younger for part of an operation, and never delete it. '
-            'The default is %(default)s.',
+            help='Never delete anything younger than this, since it may belong to an '
+            'operation in progress. The default is %(default)s.',
         )
 
     def run(self, parsed_args: argparse.Namespace) -> int:

@@ -53,7 +53,7 @@ class Discover(prose.ProseLister):
         for flag in 'cyborg', 'scheduler':
             if getattr(parsed_args, flag) and not parsed_args.config:
                 raise errors.ConfigError(
-                    f'--{flag} says whom the config file is for. Add --config.'
+                    f'--{flag} works only with --config. Add --config.'
                 )
         if parsed_args.config and (
             parsed_args.formatter != 'table' or parsed_args.columns
@@ -96,7 +96,7 @@ class Discover(prose.ProseLister):
         plugins = scheduler.Plugins.read(files.ServiceOptions(paths)).with_ours()
         self.app.stdout.writelines(f'{text.line(each)}\n' for each in plugins.lines())
         notes = [
-            f'{each} Delete that line, or it may win.'
+            f'{each} Delete that line, or it may override this config.'
             for each in scheduler.rivals(paths)
         ]
         if not paths:
@@ -114,7 +114,10 @@ class Discover(prose.ProseLister):
         own += [(found.cyborg, 'agent', 'enabled_drivers', _CYBORG_DRIVERS)] * cyborg
         for paths, section, option, value in own:
             for path in files.contradicting(paths, section, option, value):
-                yield f'{path} sets another {option}, which may win. Delete that line.'
+                yield (
+                    f'{path} sets another {option}, which may override this config. '
+                    'Delete that line.'
+                )
 
     def take_action(self, parsed_args: argparse.Namespace) -> tuple[Any, Any]:
         return COLUMNS, [

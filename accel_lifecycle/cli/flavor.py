@@ -18,8 +18,9 @@ class Flavor(query.Query):
             '--set',
             dest='flavor',
             metavar='FLAVOR',
-            help='Set them on this flavor, in place of its earlier device profile, and '
-            'print all of its extra specs. Existing servers do not change.',
+            help='Set the extra specs on this flavor, in place of its earlier device '
+            'profile, and print all of its extra specs. Existing servers do not '
+            'change.',
         )
 
     def take_action(self, parsed_args: argparse.Namespace) -> tuple[Any, Any]:

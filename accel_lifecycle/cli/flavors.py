@@ -24,8 +24,8 @@ class Flavors(query.Query):
         parser.add_argument(
             '--create',
             action='store_true',
-            help='Create those that are missing, and their device profiles. Nothing '
-            'that exists is changed.',
+            help='Create the missing flavors, and their device profiles. Nothing that '
+            'exists is changed.',
         )
         parser.add_argument(
             '--private',
@@ -38,7 +38,7 @@ class Flavors(query.Query):
                 f'--{name}',
                 type=int,
                 metavar='N',
-                help=f'A new flavor has so many {meaning}. The default is {default}.',
+                help=f'How many {meaning} a new flavor has. The default is {default}.',
             )
 
     def take_action(self, parsed_args: argparse.Namespace) -> tuple[Any, Any]:
@@ -73,4 +73,4 @@ class Flavors(query.Query):
                 margin=0,
             )
         elif any(each.outcome == 'missing' for each in self._found):
-            yield '\nAdd --create to make those that are missing.'
+            yield '\nAdd --create to make the missing flavors.'

@@ -32,12 +32,12 @@ class Reclaim(prose.ProseLister):
             default=[],
             type=_uuid,
             metavar='UUID',
-            help='An mdev, or a definition that has none.',
+            help="The UUID of an mdev, or of an mdev's definition.",
         )
         which.add_argument(
             '--all',
             action='store_true',
-            help="All that are now on a card of Nova's [devices] or of device_spec.",
+            help="Every mdev on a card that device_spec or Nova's [devices] selects.",
         )
         parser.add_argument(
             '--dry-run',

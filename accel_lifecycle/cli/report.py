@@ -25,7 +25,7 @@ class Report(command.Command):
             paths = given or config.default_files()
             settings = Settings.load(files.parse(paths))
         except errors.ConfigError as error:
-            LOG.warning('The report goes without the config. %s', error)
+            LOG.warning('The report leaves out the config. %s', error)
             paths, settings = [], Settings.load(files.parse([]))
         found = document.collect(settings, given, has_config=bool(paths))
         self.app.stdout.write(json.dumps(found, indent=1) + '\n')

@@ -47,7 +47,8 @@ class Selftest(prose.ProseLister):
             default=AddressPattern(),
             type=_address,
             metavar='ADDRESS',
-            help='A card, such as 0000:41:00.0. By default, all of device_spec.',
+            help='A card, such as 0000:41:00.0. By default, every card that '
+            'device_spec selects.',
         )
         parser.add_argument(
             '--restart-fabric-manager',

@@ -21,7 +21,8 @@ class Why(query.Query):
         parser.add_argument(
             '--kind',
             choices=['flavor', 'profile', 'server'],
-            help='What the name is of. By default, these are tried in that order.',
+            help='What the name refers to. By default, each kind is tried in this '
+            'order.',
         )
         parser.add_argument(
             '--project',

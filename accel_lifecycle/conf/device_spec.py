@@ -268,8 +268,8 @@ def _conflicts(spec: DeviceSpec) -> Iterator[str]:
     others = {'cyborg': ['OWNER_NOVA'], 'nova': ['OWNER_CYBORG', trait_names.DEVICE]}
     for trait in (each for each in others[spec.owner] if each in spec.traits):
         yield (
-            f"traits would pass {spec.owner.title()}'s card off as the other "
-            f"owner's. Remove {trait}."
+            f"traits would give {spec.owner.title()}'s card the other owner's trait. "
+            f'Remove {trait}.'
         )
     if spec.reset and spec.vgpu_types:
         yield 'a card that guests share cannot be reset between them. Remove reset.'

@@ -32,9 +32,9 @@ OPTS = [
         MULTIPLIER,
         default=DEFAULT_MULTIPLIER,
         help="How much AcceleratorWeigher counts beside Nova's weighers, which spread "
-        'servers at 1.0 each. A positive value fills begun cards and hosts first, a '
-        'negative one spreads, and either keeps plain servers off free cards. An '
-        'aggregate can override it with a key of the same name.',
+        'servers at 1.0 each. A positive value fills partly used cards and hosts '
+        'first, a negative one spreads, and either keeps plain servers off free '
+        'cards. An aggregate can override it with a key of the same name.',
     )
 ]
 
@@ -52,7 +52,7 @@ def rivals(paths: Sequence[str]) -> Iterator[str]:
             ('weight_classes', WEIGHER_CLASS),
         ):
             if option in given and ours not in given[option][-1]:
-                yield f'{path} sets {option} without ours.'
+                yield f'{path} sets {option} without our plugin.'
 
 
 @dataclasses.dataclass(frozen=True)

@@ -25,7 +25,7 @@ _NO_CREDENTIALS = (
     'nova-compute cannot reach Cyborg. Add those of a user with the admin and '
     'service roles to either group.'
 )
-_WHEN_UP = 'Run doctor again when it answers.'
+_WHEN_UP = 'Run doctor again when the service answers.'
 
 
 class Cloud:
@@ -45,7 +45,7 @@ class Cloud:
         if not site.nova:
             return
         if not site.uses_cyborg:
-            yield CREDENTIALS.ok('A host without Cyborg needs none of ours.')
+            yield CREDENTIALS.ok('A host without Cyborg needs no credentials.')
             return
         # Imported here because it is slow, and such a host has no use for it.
         from keystoneauth1 import exceptions

@@ -14,7 +14,7 @@ _DRIVER = 'accel_lifecycle.LibvirtDriver'
 
 def check_files(site: Site) -> Iterator[Result]:
     for path in site.closed:
-        yield CONFIG.unchecked(f'{path} is closed to this user.', 'Run doctor as root.')
+        yield CONFIG.unchecked(f'This user cannot read {path}.', 'Run doctor as root.')
     for paths, error in site.faults.items():
         cause, step = cause_and_step(error, 'Correct the value.')
         named = any(path in cause for path in paths)
@@ -40,8 +40,8 @@ def check_files(site: Site) -> Iterator[Result]:
             )
         else:
             yield CONFIG.note(
-                "With no cyborg.conf and no card of Cyborg's, this is taken "
-                'for a host without Cyborg.'
+                'This host has no cyborg.conf and no card for Cyborg, so Cyborg is '
+                'not checked.'
             )
 
 
@@ -64,7 +64,8 @@ def check_services(site: Site) -> Iterator[Result]:
 def _check_nova(site: Site, nova: Service) -> Iterator[Result]:
     if (driver := nova.options.text('DEFAULT', 'compute_driver')) != _DRIVER:
         yield CONFIG.fail(
-            f"Nova's compute_driver is {driver or 'not set'}, so no hook of ours runs.",
+            f"Nova's compute_driver is {driver or 'not set'}, so accel-lifecycle does "
+            'not run.',
             f'Set [DEFAULT] compute_driver = {_DRIVER} in {nova.paths[-1]}, and '
             'restart nova-compute.',
         )
@@ -94,7 +95,7 @@ def _check_nova(site: Site, nova: Service) -> Iterator[Result]:
     needs = {
         ClaimOwner.NOVA: has_vgpus and "Nova's own vGPUs are never removed",
         ClaimOwner.CYBORG: site.settings.specs_of('cyborg')
-        and 'no guest gets a device of device_spec',
+        and 'no guest gets a device that device_spec selects',
         plugins.INVENTORY_HOOK: site.uses_cyborg
         and 'no capacity is held back and no movable flavor lands here',
     }

@@ -22,7 +22,9 @@ def check(site: Site) -> Iterator[Result]:
     notes = [*_check_cards([*gpus, *nics]), *(_check_rdma(gpus, nics) if nics else ())]
     yield from notes
     if nics and not notes:
-        yield GPUDIRECT.ok('Each GPU has a NIC on its switch, and a direct way to it.')
+        yield GPUDIRECT.ok(
+            'Each GPU has a NIC on its switch, and a direct path to that NIC.'
+        )
 
 
 def _check_cards(cards: Sequence[pci.Function]) -> Iterator[Result]:
@@ -37,8 +39,8 @@ def _check_cards(cards: Sequence[pci.Function]) -> Iterator[Result]:
     )
     if has_nodes and (lost := [each for each in cards if each.numa_node is None]):
         yield GPUDIRECT.note(
-            f'The firmware names no NUMA node for {_names(lost)}, so neither can a '
-            'guest.',
+            f'The firmware names no NUMA node for {_names(lost)}, so a guest cannot '
+            'see their node either.',
             'Update the firmware, or check its NUMA settings.',
         )
 
@@ -48,7 +50,7 @@ def _check_rdma(
 ) -> Iterator[Result]:
     if far := training.without_nic(gpus, nics):
         yield GPUDIRECT.note(
-            f'No NIC on offer is left on the switch of {_names(far)}. NCCL would copy '
+            f'No spare NIC is offered on the switch of {_names(far)}. NCCL would copy '
             "that traffic through the guest's memory.",
             'Put a NIC on that switch, and give it a device_spec.',
         )
@@ -76,8 +78,8 @@ def _check_rdma(
         if controls.get(each, {}).get(pcie.ACS, 0) & mask == _REDIRECTS
     ]:
         yield GPUDIRECT.note(
-            f'ACS on {_names(redirecting)} sends all traffic between a GPU and its NIC '
-            'up to the processor.',
+            f'ACS on {_names(redirecting)} sends all traffic between a GPU and its '
+            'NIC through the CPU.',
             'If you trust the NICs with the addresses that they present, run "setpci '
             '-s ADDRESS ECAP_ACS+6.w=40:40" for each at every boot. Leave ACS on.',
         )

@@ -50,7 +50,7 @@ def check_specs(site: Site) -> Iterator[Result]:
         yield SPECS.fail(
             f'The device_spec with {_selectors(spec)} matches no device.'
             + (f' This host has {", ".join(near[:8])}.' if near else ''),
-            'Correct that line by "lspci -Dnn", or remove it.',
+            'Compare that line with "lspci -Dnn", and correct or remove it.',
         )
     if specs and not idle:
         yield SPECS.ok('Every device_spec matches a device.')
@@ -233,8 +233,8 @@ def check_capacity(site: Site) -> Iterator[Result]:
     )
     if foreign := [each for each in others if mdev_info.is_selected(each, settings)]:
         yield CAPACITY.note(
-            f'We did not make {wording.count(len(foreign), "mdev")} here, and remove '
-            'no such mdev unasked.',
+            f'We did not make {wording.count(len(foreign), "mdev")} here. Such mdevs '
+            'are removed only at your request.',
             'Run "accel-lifecycle reclaim --all --dry-run".',
         )
 

@@ -57,7 +57,8 @@ def _check_board(
             yield LINKS.ok(f'{board.fact} Each guest gets a partition.')
         elif _is_whole_board(board, offer):
             yield LINKS.note(
-                f'{board.fact} One guest gets both, and must run Fabric Manager.'
+                f'{board.fact} One guest gets the GPUs and the switches, and must run '
+                'Fabric Manager.'
             )
         else:
             step = hgx.advice(board, offer.owner)

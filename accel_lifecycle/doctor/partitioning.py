@@ -20,7 +20,7 @@ def check(site: Site) -> Iterator[Result]:
     stored = inventory.layouts.read()
     for key, cards in site.discovery.partitioned().items():
         driver, subject = inventory.partition_drivers[key[0]], f'{key[1]}, for {key[0]}'
-        layout, source = stored.get(key), ' So nova-compute last found.'
+        layout, source = stored.get(key), " That is from nova-compute's last check."
         if not layout or layout.boot != processes.boot_id(site.settings.sysfs_root):
             if inventory.control.nvml.needs_privsep:
                 yield PARTITIONING.unchecked(

@@ -35,7 +35,7 @@ def check(site: Site) -> Iterator[Result]:
             yield _own_command(nova) or _check_rootwrap(nova)
         except PermissionError as error:
             yield PRIVSEP.unchecked(
-                f'{error.filename} is closed to this user.', 'Run doctor as root.'
+                f'This user cannot read {error.filename}.', 'Run doctor as root.'
             )
     if site.cyborg and site.programs_fpgas:
         yield _own_command(site.cyborg) or PRIVSEP.note(

@@ -39,7 +39,7 @@ def check(site: Site) -> Iterator[Result]:
         status = Status.FAIL if is_alone(site) else Status.NOTE
         yield Result(SCHEDULER.name, status, detail, step, lines)
     elif plugins.lacking:
-        detail = f'Ours is missing from {" and ".join(plugins.lacking)}.'
+        detail = f'Our plugin is missing from {" and ".join(plugins.lacking)}.'
         yield Result(SCHEDULER.name, Status.FAIL, detail, step, lines)
     else:
         yield from _check_loading(site.scheduler_files, plugins)
@@ -61,7 +61,7 @@ def _check_loading(paths: Sequence[str], plugins: Plugins) -> Iterator[Result]:
     elif rivals := list(scheduler.rivals(paths)):
         yield SCHEDULER.fail(
             f'{" ".join(rivals)} A file on the command line wins over a drop-in file.',
-            'Keep only the line that has ours, and restart nova-scheduler.',
+            'Keep only the line that names our plugin, and restart nova-scheduler.',
         )
     else:
         yield SCHEDULER.ok('nova-scheduler loads our filter and weigher.')
@@ -78,7 +78,7 @@ def _check_weights(options: ServiceOptions) -> Iterator[Result]:
         yield SCHEDULER.note(
             "Nova's weighers for memory, CPUs and disk can outweigh ours, and spread "
             'guests over the cards.',
-            f'To fill begun cards first, set [{GROUP}] {MULTIPLIER} above '
+            f'To fill partly used cards first, set [{GROUP}] {MULTIPLIER} above '
             f'{2 * spreading:g}.',
         )
 

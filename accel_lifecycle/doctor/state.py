@@ -77,7 +77,8 @@ def _check_folder(service: Service, name: str, subfolder: str) -> Result:
     user = _user(service, name)
     if user is None:
         return STATE.unchecked(
-            f'Whether {name} can write {folder} is not known, nor is its user.',
+            f'The user of {name} is not known, so its access to {folder} is not '
+            'checked.',
             'Run doctor where the service runs.',
         )
     # The service makes the folder itself, if it may.

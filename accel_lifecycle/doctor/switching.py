@@ -82,7 +82,9 @@ def check(site: Site, cloud: Cloud) -> Iterator[Result]:
         for name in site.drivers
         if name not in stock_drivers.REPLACEABLE and not name.startswith('lifecycle_')
     ]:
-        yield SWITCH.note(f'We have nothing in place of {", ".join(others)}.')
+        yield SWITCH.note(
+            f'accel-lifecycle has no replacement for {", ".join(others)}.'
+        )
     cards = _cards(site)
     if not cards or not site.cyborg:
         return
@@ -125,7 +127,7 @@ def _verdict(card: _Card, offer: Offer | None, servers: list[str] | None) -> Res
     if offer and offer.withheld:
         cause, step = cause_and_step(offer.withheld, 'Check the card.')
         return SWITCH.note(
-            f'{name}: not safe, since we would withhold it. {cause}', step
+            f'{name}: not safe, since our driver could not offer it. {cause}', step
         )
 
     change = ''
@@ -164,9 +166,8 @@ def _recipe(site: Site, specs: Sequence[str], offers: Sequence[Offer]) -> Result
         f'enabled_drivers = {",".join(kept + ours)}',
     ]
     return SWITCH.note(
-        f'The lines below take the place of {", ".join(old)}. Each of '
-        "Cyborg's drivers but pci_driver takes every card of its kind, so its cards "
-        'switch together.',
+        f'The lines below take the place of {", ".join(old)}. Except with pci_driver, '
+        'all cards of one Cyborg driver must switch together.',
         'When all are safe, add the device_spec lines to nova.conf and restart '
         'nova-compute. Then put all the lines in cyborg.conf and restart cyborg-agent.',
         '\n'.join(lines),

@@ -47,10 +47,12 @@ OF_THE_PROVIDER = (
 )
 _OF_ONE_CARD = Cause.HOST_USE, Cause.SELFTEST
 _OF_ALL_CARDS = *OF_THE_PROVIDER, Cause.TAKEOVER
-_HAS_LEFT = 'The card, or one of its unit, has left the bus. Check the hardware.'
+_HAS_LEFT = (
+    'The card, or another card of its unit, has left the bus. Check the hardware.'
+)
 _STILL_NOVAS = (
     'It passes to Cyborg when its last guest of a direct flavor has left. Move or '
-    'delete those.'
+    'delete those servers.'
 )
 
 

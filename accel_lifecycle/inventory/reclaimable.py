@@ -103,15 +103,18 @@ class Forecast:
 
     def _outcome(self, found: MdevInfo) -> tuple[Outcome, str]:
         if self._is_ours(found):
-            return Outcome.OURS, 'nova-compute removes it already, once it is idle.'
+            return Outcome.OURS, 'nova-compute will remove it anyway, once it is idle.'
         if reason := self._objection(found):
             return Outcome.REFUSE, reason
         if holder := self._holder(found):
-            return Outcome.WAIT, f'It goes once {holder} lets go of it.'
+            return Outcome.WAIT, f'It will be removed once {holder} releases it.'
         if not found.active:
             return Outcome.REMOVE, 'It is only a definition.'
         if self._guests is None:
-            return Outcome.REMOVE, 'It goes unless nova-compute finds it in a guest.'
+            return (
+                Outcome.REMOVE,
+                'It will be removed unless nova-compute finds it in a guest.',
+            )
         return Outcome.REMOVE, 'It is idle.'
 
     def _is_ours(self, found: MdevInfo) -> bool:
@@ -128,19 +131,19 @@ class Forecast:
         if is_exposed(found, settings):
             return 'Nova could give it to a guest meanwhile. Add mdev to enabled_hooks.'
         if is_cyborgs(found.uuid, self._content) or found.uuid in (self._handles or ()):
-            return "It is a Cyborg handle's, and goes with its ARQ."
+            return 'It belongs to a Cyborg handle, and is removed with its ARQ.'
         if found.parent in stock_drivers.vgpu_types(self.cyborg_conf):
             return (
-                f"Its card is on {stock_drivers.GPU}, so it may be a Cyborg handle's. "
-                'Run "accel-lifecycle doctor" to see how to switch.'
+                f'Its card is on {stock_drivers.GPU}, so it may belong to a Cyborg '
+                'handle. Run "accel-lifecycle doctor" to see how to switch.'
             )
         if self._handles is None and not stock_drivers.enabled(self.cyborg_conf):
             reported = set(map(str, Reports(settings.state_path).read()))
             card = mdev_info.our_card(found, settings)
             if card and card not in reported:
                 return (
-                    'Our driver has not reported its card, so it may be a Cyborg '
-                    "handle's. Add --config-file for cyborg.conf, or --os-cloud."
+                    'Our driver has not reported its card, so it may belong to a '
+                    'Cyborg handle. Add --config-file for cyborg.conf, or --os-cloud.'
                 )
         return ''
 

@@ -280,8 +280,8 @@ def _choices(
     pairs = zip(cards[::2], cards[1::2], strict=False)
     if paired := [card for pair in pairs for card in _as_one(pair, linked, {})]:
         yield Choice(
-            'If they are bridged in pairs (exchange addresses until the two ends of '
-            'each bridge have one bundle)',
+            'If they are bridged in pairs (swap addresses so that the two ends of '
+            'each bridge share a bundle)',
             lines([*paired, *apart[len(paired) :]]),
         )
 

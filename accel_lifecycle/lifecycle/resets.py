@@ -72,7 +72,7 @@ class Resets:
                 if record.guest != claim.server:
                     raise errors.DeviceBusy(
                         f'{record.card} has not been reset since its last guest. '
-                        '"accel-lifecycle status" shows how that goes.'
+                        '"accel-lifecycle status" shows the state of the reset.'
                     )
                 if is_claimed:
                     self._wait([record.card], self._longest)

@@ -293,7 +293,7 @@ def held_back(claim: Claim) -> HoldBack:
 
 
 def taken_handles(arqs: Sequence[str]) -> list[HoldBack]:
-    sentence = 'ARQs that have no allocation still have handles'
+    sentence = 'ARQs without an allocation still hold attach handles'
     return listing(Cause.TAKEN_HANDLE, sentence, arqs)
 
 

@@ -34,7 +34,8 @@ class Cards(base.Partitioning):
             if other.product_id == card.function.product_id:
                 raise errors.DeviceError(
                     f'{card.address} shares an IOMMU group with {other.address}, so '
-                    f'they cannot part. Enable ACS, or take both out of {card.spec}'
+                    'they cannot go to different guests. Enable ACS, or take both out '
+                    f'of {card.spec}'
                 )
         return [offer] if offer else []
 
@@ -120,7 +121,7 @@ def users_of(
     reasons = [HoldBack(Cause.UNUSABLE, part.withheld)] if part.withheld else []
     reasons += [base.held_back(claim) for claim in users if claim.is_held_back]
     others = base.who([c for c in users if not c.is_held_back and c.device.card != own])
-    sentence = f'Another provider has given {part.address} out'
+    sentence = f'{part.address} is in use through another provider'
     return users, reasons + base.listing(Cause.OTHER_PROVIDER, sentence, others)
 
 

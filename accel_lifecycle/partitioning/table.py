@@ -139,13 +139,15 @@ def assess(
     )
     slot_map, shut = _beside(unclaimed, slot_map, offer, layout)
     idle = tuple(active for active in unclaimed if not active.vgpus)
-    sentence = 'Partitions that are for none of our guests take room'
+    sentence = 'Partitions that belong to none of our guests take room'
     found = [
         *hold_backs,
         *map(base.held_back, stuck),
         *base.listing(Cause.FOREIGN, sentence, [active.name for active in idle]),
         *base.listing(
-            Cause.FOREIGN, 'The driver would put these on a foreign partition', shut
+            Cause.FOREIGN,
+            'The driver would put these sizes on a foreign partition',
+            shut,
         ),
         *base.taken_handles(arqs),
     ]

@@ -37,12 +37,12 @@ LOCK_TIMEOUT = 10.0
 _PAUSE = 0.2
 
 _REFUSED = (
-    'nova-compute has not given it up: a server is on its way to it, or Placement '
-    'still offers it. Try again.'
+    'nova-compute has not given it up for the test, because a server is about to use '
+    'it or Placement still offers it. Try again.'
 )
 _NO_ANSWER = (
-    'nova-compute runs, and has not given it up. Look in its log, and restart it if it '
-    'has not been since an upgrade.'
+    'nova-compute is running, but has not given it up for the test. Look in '
+    "nova-compute's log. If you have just upgraded, restart nova-compute."
 )
 
 
@@ -91,7 +91,7 @@ class Selftest:
             return chosen
         if found:
             raise errors.ConfigError(
-                'No card of device_spec is at that address. Choose from '
+                'No device_spec selects a card at that address. Choose from '
                 f'{", ".join(each.address for each in found)}.'
             )
         raise errors.ConfigError(
@@ -109,7 +109,7 @@ class Selftest:
                     return
             if time.monotonic() >= deadline:
                 raise errors.DeviceBusy(
-                    'Another selftest is running. Wait for its end.'
+                    'Another selftest is running. Wait until it ends.'
                 )
             time.sleep(_PAUSE)
 
@@ -178,7 +178,7 @@ class Selftest:
             except errors.Error as error:
                 raise errors.DeviceError(
                     f'{error} The card stays out of service until nova-compute or the '
-                    'next selftest has put that right.'
+                    'next selftest has cleaned it up.'
                 ) from error
 
     def _end_leases(self) -> None:

@@ -27,8 +27,9 @@ FABRIC_TIMEOUT = 120.0
 _NVML_CALLS, _NVML_SECONDS = 30, 1.0
 _RESTART = 'systemctl', 'restart', 'nvidia-fabricmanager'
 _WORKLOADS = {
-    'mig': ' Only CUDA can tell whether it accepts our compute instance.',
-    'nvswitch': ' Only CUDA can tell whether the NVLinks outlast a reboot from inside.',
+    'mig': ' Run CUDA in a guest to see whether the vGPU accepts its compute instance.',
+    'nvswitch': ' Run CUDA in a guest to see whether the NVLinks survive a reboot '
+    'from inside.',
 }
 
 
@@ -106,7 +107,7 @@ class Trial:
             kind = bench.inventory.kinds[each.offer.kind]
             if why := kind.why_too_old(bench.guests.version()):
                 raise errors.HypervisorError(why)
-        return 'Its driver shows what it holds.'
+        return "The driver reports the card's capacity."
 
     # Each size
 
@@ -194,8 +195,8 @@ class Trial:
         for size, had in _room(before).items():
             if (has := _room(after).get(size, 0)) < had:
                 raise errors.DeviceError(
-                    f'The empty card had room for {had} {size}, and now has for {has}. '
-                    f'{after.reason}'
+                    f'The empty card had room for {had} {size}, and now has room for '
+                    f'{has}. {after.reason}'
                 )
 
     def _drivers(self) -> dict[str, str]:
@@ -234,10 +235,10 @@ class Trial:
             layout = bench.partitions.read_for(first)
             if not (layout and layout.partition_of(first.key) == wanted):
                 raise errors.DeviceError(
-                    'The driver keeps a vGPU where it has put it. Guests work, but the '
+                    'The driver does not let a vGPU be placed. Guests work, but the '
                     'card fragments sooner. Try a newer driver.'
                 )
-        return 'The driver moves a vGPU to where it is told.'
+        return 'The driver places a vGPU as requested.'
 
     def _fabric_restart(self) -> str:
         if not self.may_restart_fabric:
@@ -294,7 +295,7 @@ class Trial:
                 f'{_NVML_CALLS} calls have left {leaked} descriptors open. Upgrade the '
                 'driver, or restart nova-compute and watch now and then.'
             )
-        return f'{_NVML_CALLS} starts and stops of NVML gather no descriptors.'
+        return f'{_NVML_CALLS} starts and stops of NVML leak no file descriptors.'
 
     def _call_nvml(self, times: int) -> None:
         nvml = self.bench.inventory.control.nvml
@@ -329,7 +330,7 @@ class Trial:
 
     def _workload(self) -> None:
         raise _NotChecked(
-            "The guest has no vendor's driver, so nothing has computed on the card."
+            "The test guest has no vendor's driver, so no program was run on the card."
             + _WORKLOADS.get(self.subject.cards[0].spec.partitioning, '')
         )
 

@@ -70,7 +70,9 @@ def _repair(
     again = {comparison.key(f): f for f in comparison.compare(snapshot, min_age)}
     now = again.get(comparison.key(finding))
     if now is None or reader.cloud is None:
-        return Repair(finding=finding, outcome='resolved', detail='It is no longer so.')
+        return Repair(
+            finding=finding, outcome='resolved', detail='This has resolved itself.'
+        )
 
     if not now.fixable:
         spared = now.spared or now.next_step

@@ -67,8 +67,9 @@ class Guards:
             or server.node == hold.rp.node
         ):
             return (
-                "It may be all that reserves the server's device. See where the guest "
-                'runs, then use "nova-manage placement audit".'
+                "This allocation may be the only one that reserves the server's "
+                'device. See where the guest runs, then use "nova-manage placement '
+                'audit".'
             )
         return ''
 

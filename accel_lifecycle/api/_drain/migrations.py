@@ -65,7 +65,10 @@ class _Guest:
     def result(self, outcome: Any, method: Any = '', **fields: str) -> Move:
         server = self.server
         if self.maybe_on:
-            doubt = f'This applies only if it has {self.maybe_on}. A drain would tell.'
+            doubt = (
+                f'This applies only if it has {self.maybe_on}, which only a real '
+                'drain can find out.'
+            )
             fields['detail'] = f'{fields.get("detail", "")} {doubt}'.strip()
         return Move(
             server=server.uuid,
@@ -193,13 +196,13 @@ class Migrator:
         """Return the ways to try, in their order, or raise _Stays."""
         if server.accelerators.cyborg_profile:
             raise _Stays(
-                'Nova moves no server with accel:device_profile. '
+                'Nova cannot move a server with accel:device_profile. '
                 + incidents.how_to_leave(server)
             )
         if self._reader.nodes[guest.node].state == 'down':
             raise _Stays('Its host is down. Evacuate it, or bring the host back.')
         if server.status == 'VERIFY_RESIZE':
-            raise _Stays('It has an unconfirmed move. Confirm or revert that.')
+            raise _Stays('It has an unconfirmed move. Confirm or revert the move.')
         if server.status == 'SOFT_DELETED':
             raise _Stays('It is soft-deleted. Force its deletion, or restore it.')
         able = [
@@ -283,7 +286,8 @@ class Migrator:
             if time.monotonic() > deadline:
                 raise _Stays(
                     f'It is still {server.status} after {self._timeout:g} s, and Nova '
-                    'goes on with that. Run the command again, or raise --timeout.'
+                    'is still working on it. Run the command again, or raise '
+                    '--timeout.'
                 )
             time.sleep(_POLL)
 

@@ -82,6 +82,6 @@ def _of_flavors(stock: Stock, unchecked: Gaps) -> Iterator[Room]:
         if unsure:
             reason = (
                 f'Up to {unsure} more may start if its sizes fit on a card together. '
-                'Only why on the host can tell.'
+                'Run "accel-lifecycle why" on the host to find out.'
             )
             unchecked.add(subject, reason, failed=False)

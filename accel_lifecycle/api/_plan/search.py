@@ -59,7 +59,7 @@ def _fragmentation(
     fewer = len(servers) > 1 and not snapshot.local_card(rp)
     return (
         f'There is room on {host}, but not in one piece. Moving {some(names)} off '
-        f'{rp.name} would make it.'
+        f'{rp.name} would make room.'
     ) + fewer * f' Run why on {host} to see if moving fewer would do.'
 
 

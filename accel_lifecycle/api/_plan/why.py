@@ -33,17 +33,18 @@ NEXT_STEPS = {
     'flavor PROFILE --set FLAVOR".',
     'no-such-class': 'Correct the resource class, or add a device_spec for the card.',
     'no-such-trait': 'Correct the trait. "accel-lifecycle inventory" on a host lists '
-    'those of its cards.',
+    'the traits of its cards.',
     'wrong-owner': 'For Cyborg\'s cards, use "accel-lifecycle flavor PROFILE --set '
     'FLAVOR". For Nova\'s own, require OWNER_NOVA in the flavor.',
     'over-quota': "Raise the project's limit, or delete one of its servers.",
-    'stuck': 'Start nova-compute on its host, or restart it. That ends the task.',
-    'guest-left': 'Do not reboot or move it yet. If "virsh list" on that destination '
-    'shows it, the guest there has the current disk. Destroy any copy on the source. '
+    'stuck': "Start nova-compute on its host, or restart it. That ends the server's "
+    'task.',
+    'guest-left': 'Do not reboot or move it yet. If "virsh list" on the destination '
+    'shows the guest, that copy has the current disk. Destroy any copy on the source. '
     "In Nova's database, set the instance's host, node and compute_id, and set the "
     'migration to completed. Then run "accel-lifecycle audit --fix".',
     'runs-in-error': f'{incidents.RESET} It needs no reboot. Before you migrate it '
-    "again, remove the cause, which nova-compute's log on its host has.",
+    "again, find the cause in nova-compute's log on its host, and remove it.",
     **dict.fromkeys(_OF_ITS_CARD, incidents.how_to_leave(None)),
     'numa': 'Move guests off the NUMA nodes of the free cards, give the flavor more '
     'nodes with hw:numa_nodes, or set hw:pci_numa_affinity_policy to preferred.',
@@ -51,10 +52,11 @@ NEXT_STEPS = {
     'that no other host has room: see "accel-lifecycle capacity".',
     'host-failed': 'Correct the cause on that host. "accel-lifecycle doctor" there '
     'checks for the usual ones.',
-    'placed': 'Nothing is needed: the server has its place.',
-    'room': 'Try again. If that fails, look for the cause in the log of '
-    'nova-scheduler, whose other filters are not checked here.',
-    'may-fit': 'Run why on that host, which sees how its cards are partitioned.',
+    'placed': 'Nothing needs to be done.',
+    'room': "Try again. If that fails, look for the cause in nova-scheduler's log, "
+    "since Nova's other filters are not checked here.",
+    'may-fit': 'Run "accel-lifecycle why" on that host, where it can see how the '
+    'cards are partitioned.',
     'host-down': 'Start nova-compute on that host.',
     'host-disabled': 'Enable the host with "openstack compute service set --enable".',
     'host-trait': "Correct the flavor's traits. CUSTOM_ACCEL_LIFECYCLE needs our "
@@ -62,25 +64,27 @@ NEXT_STEPS = {
     'host-full': 'Move other servers off that host, or use a smaller flavor.',
     'device-disabled': 'Enable the card with "openstack accelerator device enable".',
     'drained': 'Give the card back with "accel-lifecycle undrain".',
-    'held-back': 'Remove the cause, which "accel-lifecycle status" on that host shows.',
+    'held-back': 'Run "accel-lifecycle status" on that host to see the cause, and '
+    'remove it.',
     'fragmented': 'Migrate or shelve those servers, or wait for them to go.',
-    'in-use': 'Wait for a holder to go, or add cards.',
+    'in-use': 'Wait until a server frees its device, or add cards.',
     'too-small': 'Ask for less, spread the amount over several groups, or give whole '
     'cards "partitioning": "cards".',
     'no-single-host': 'Move servers so that one host has room for every group.',
     'wide-tree': requests.WIDE_TREES,
-    'pci-alias': "Look for PciPassthroughFilter in nova-scheduler's log. An alias gets "
-    'no card that was handed over: "accel-lifecycle adopt" has the flavor that does.',
+    'pci-alias': "Look for PciPassthroughFilter in nova-scheduler's log. An alias "
+    'cannot get a card of a converted host. "accel-lifecycle adopt" names the flavor '
+    'to use instead.',
     'no-accelerator': "Look for the cause in nova-scheduler's log.",
-    'fault': "Act on the fault. nova-compute's log on that host has more.",
+    'fault': "Act on the fault. nova-compute's log on that host has the details.",
 }
 _IN_ERROR = (
-    'Remove that cause, and hard-reboot the server, or repeat a rebuild or an '
-    'evacuation that failed. Nova refuses most other actions while it is in ERROR.'
+    'Remove that cause, and hard-reboot the server. If a rebuild or an evacuation '
+    'failed, repeat it instead. Nova refuses most other actions while it is in ERROR.'
 )
 _NUMA = (
-    'A host had room for its cards, but not on NUMA nodes that also had the CPUs and '
-    'memory for the guest, as its hw:pci_numa_affinity_policy demands.'
+    'A host had free cards, but their NUMA nodes lacked the CPUs or memory for the '
+    'guest. Its hw:pci_numa_affinity_policy allows no other nodes.'
 )
 _NOT_FOLLOWED = "The flavor asks for it too. See nova-scheduler's log."
 
@@ -108,7 +112,12 @@ def explain(reader: Reader, request: Request, project: str | None) -> Explanatio
             reasons.append(('fault', f'{state} Nova recorded no fault.'))
         reasons += trouble
     elif server and incidents.is_stuck(snapshot, server):
-        reasons.append(('stuck-build', 'It is in BUILD, and has had no host for long.'))
+        reasons.append(
+            (
+                'stuck-build',
+                'It is in BUILD, and has been without a host for a long time.',
+            )
+        )
     elif server and server.status == 'SHELVED_OFFLOADED' and (cloud := reader.cloud):
         with snapshot.unchecked.attempt(cloud.nova, 'its actions', False):
             failed = incidents.of_its_last_action(cloud.nova, server)

@@ -86,10 +86,45 @@ def of_its_last_action(nova: Client, server: Server) -> Iterator[tuple[str, str]
                 yield (
                     'action-failed',
                     f'Its last live migration ended as {migration.status}, and it has '
-                    "stayed on its host. nova-compute's log there has the cause. If a "
-                    "nova-compute died during it, the server's folder may be left on "
-                    'the destination. The next migration then fails and removes that, '
-                    'so try twice.',
+                    'stayed '
+                    'on '
+                    'its '
+                    'host. '
+                    "nova-compute's "
+                    'log '
+                    'there '
+                    'has '
+                    'the '
+                    'cause. '
+                    'If '
+                    'a '
+                    'nova-compute '
+                    'died '
+                    'during '
+                    'the '
+                    'migration, '
+                    'the '
+                    "server's "
+                    'folder '
+                    'may '
+                    'be '
+                    'left '
+                    'on '
+                    'the '
+                    'destination. '
+                    'The '
+                    'next '
+                    'migration '
+                    'then '
+                    'fails '
+                    'and '
+                    'removes '
+                    'the '
+                    'folder, '
+                    'so '
+                    'try '
+                    'twice.'
+                    '',
                 )
 
 
@@ -110,8 +145,8 @@ def how_to_leave(server: Server | None) -> str:
         return how_to_reshelve(server)
     return _after_reset(
         server,
-        'Cold-migrate the server, and confirm that. If only its own host has room, '
-        'shelve and unshelve it.',
+        'Cold-migrate the server, and confirm the migration. If only its own host has '
+        'room, shelve and unshelve it.',
     )
 
 

@@ -218,7 +218,7 @@ def _check_bound(request: base.Request, records: Sequence[cyborg.ArqRecord]) -> 
     if not records:
         raise errors.AllocationError(
             f'The server has no ARQs for device profile {request.flavor.profile!r}. '
-            'Run "accel-lifecycle why" on it for the way to new ones.'
+            'Run "accel-lifecycle why" on it to see how to get new ones.'
         )
     for record in records:
         arq = record.arq

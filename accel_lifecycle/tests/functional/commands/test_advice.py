@@ -119,7 +119,7 @@ class TwoSizesTest(TestCase):
 
         for flavor in (fitting, too_much):
             self.assertEqual(['may-fit'], self.codes(flavor))
-        self.assertIn('Run why on that host', self.reasons(fitting)[1])
+        self.assertIn('"accel-lifecycle why" on that host', self.reasons(fitting)[1])
 
         self.assertEqual(['no-single-host'], self.codes(too_much, host))
         self.assertEqual(['room'], self.codes(fitting, host))

@@ -319,7 +319,7 @@ class WhyStepTest(TestCase):
     def held_back(self):
         card = self.host.machine.unplug(FPGA)
         self.repair()
-        yield 'Remove the cause'
+        yield 'to see the cause, and remove it'
         self.host.machine.plug(card)
         self.repair()
 

@@ -89,7 +89,7 @@ class SelftestTest(TestCase):
             done = self.command('selftest', on=host)
             may_go_on.set()
 
-        self.assertIn('on its way', done.words)
+        self.assertIn('about to use it', done.words)
         self.assertEqual(T4, self.card_of(booting.result(60)))
 
     def test_nova_compute_removes_what_a_killed_selftest_has_left(self):

@@ -510,7 +510,7 @@ class SwitchTest(DoctorTestCase):
         )
         self.write(drivers='intel_fpga_driver,xilinx_fpga_driver,intel_qat_driver')
         self.assertSwitch(
-            ['nothing in place of intel_qat_driver', *['only if it has no ARQ'] * 2],
+            ['no replacement for intel_qat_driver', *['only if it has no ARQ'] * 2],
             [{'address': CARD}, {'address': OTHER}],
             'intel_qat_driver,lifecycle_fpga_driver',
         )

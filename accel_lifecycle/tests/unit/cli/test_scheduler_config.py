@@ -63,7 +63,7 @@ class SchedulerTest(test_doctor.DoctorTestCase):
             ],
             done.out.splitlines(),
         )
-        self.assertIn(f'{self.main} sets enabled_filters without ours', done.err)
+        self.assertIn(f'{self.main} sets enabled_filters without our plugin', done.err)
         self.drop_in.write_text(done.out)
         self.assertVerdict('fail', 'wins over a drop-in file')
 

@@ -122,7 +122,7 @@ class BrokenCardsTest(base.TestCase):
         self.plug([hardware.t4(CARD)], base.T4 | {'vgpu_types': '*-8Q'})
         gpu = self.machine.card(CARD).managed
         self.at('remove', lambda: gpu.add(gpu.vgpus[0].type))
-        self.assertOnlyFails('release', 'had room for 2', 'now has for 1')
+        self.assertOnlyFails('release', 'had room for 2', 'now has room for 1')
 
     def test_a_card_that_dies_under_its_guest(self):
         self.plug([hardware.gpu(CARD, driver='vfio-pci')], base.WHOLE)
@@ -145,7 +145,7 @@ class BrokenCardsTest(base.TestCase):
             self.use_bench()
             self.plug_model(model, 2).is_steerable = False
             before = self.state()
-            self.assertOnlyFails('placement', 'keeps a vGPU where')
+            self.assertOnlyFails('placement', 'does not let a vGPU be placed')
             self.assertEqual(before, self.state())
 
     def test_a_driver_that_shows_no_placement_before_the_start(self):

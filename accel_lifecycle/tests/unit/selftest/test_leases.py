@@ -147,7 +147,7 @@ class BesideNovaTest(TestCase):
 
         (row,) = self.selftest(status=2)
 
-        self.assertSays(row['detail'], 'on its way')
+        self.assertSays(row['detail'], 'about to use it')
         # nova-compute has not yet seen that selftest has given up.
         self.start('a')
 
@@ -202,8 +202,8 @@ class BesideNovaTest(TestCase):
         )
         run.time.monotonic = now.__next__
         # At first it has just been seen, and then not for a long time.
-        self.assertUntouched('restart it')
-        self.assertUntouched('restart it')
+        self.assertUntouched('restart nova-compute')
+        self.assertUntouched('restart nova-compute')
 
         self.while_waiting(lambda: None)
         self.selftest()

@@ -265,7 +265,7 @@ class ContentTest(TestCase):
             )
             self.assertTrue(report['hardware']['functions'][0]['nvml']['mig_mode'])
             self.assertNotIn(SECRET, done.out + done.err)
-        self.assertSays(misconfigured.err, 'without the config')
+        self.assertSays(misconfigured.err, 'leaves out the config')
         self.assertEqual(
             ([], before), (self.machine.writes, sorted(self.machine.folder.rglob('*')))
         )
