@@ -21,6 +21,11 @@ _NO_FILES = (
     "No cloud is named. Give --os-cloud for the plan. For a host's config, run this "
     "there with no HOST, as a user who can read Nova's files."
 )
+_OF_LIMITS = (
+    "Nova counts each class by itself. So a pool's sizes begin at 0: raise those that "
+    'you sell, and lower class:VGPU to match. A server with an alias counts only under '
+    'its old class, until it is resized.'
+)
 _HEADINGS = {
     'wait': 'To deal with before their hosts are converted',
     'stranded': 'Shelved, and would be stranded',
@@ -119,6 +124,7 @@ class Adopt(query.Query):
                 yield from (self.wrap(abandon.words_of(each), '  ') for each in servers)
         if found.limits:
             yield bold('\nLimits to create, before any flavor of their classes')
+            yield self.wrap(_OF_LIMITS, '  ')
             yield from (self._command(each.command) for each in found.limits)
         if found.flavors:
             yield bold('\nFlavors to create')

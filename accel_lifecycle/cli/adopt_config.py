@@ -47,7 +47,7 @@ class Translation:
                 addresses[each.name, each.note].append(each.card.name)
         for (name, why), cards in addresses.items():
             yield f'{name} at {", ".join(cards)} stays with Nova. {why}'
-        yield from self._vgpus.unknown()
+        yield from self._vgpus.remarks()
 
     def lines(self) -> Iterator[str]:
         entries, types = self._pci.remaining(), self._vgpus.remaining()
@@ -80,7 +80,8 @@ class Translation:
             yield f'enabled_mdev_types = {", ".join(each.type_id for each in types)}'
         for each in types or ():
             yield f'\n[mdev_{each.type_id}]'
-            yield f'device_addresses = {", ".join(each.addresses)}'
+            if each.addresses:
+                yield f'device_addresses = {", ".join(each.addresses)}'
             if each.resource_class != 'VGPU':
                 yield f'mdev_class = {each.resource_class}'
             if each.max_instances:

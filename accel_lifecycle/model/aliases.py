@@ -10,6 +10,9 @@ from accel_lifecycle.model import traits
 KEY = 'pci_passthrough:alias'
 #: Its name in messages.
 NOVAS_PASSTHROUGH = "Nova's PCI passthrough"
+#: The values of an alias's ``numa_policy``, the strictest first, and Nova's default.
+NUMA_POLICIES = 'required', 'legacy', 'socket', 'preferred'
+DEFAULT_NUMA_POLICY = 'legacy'
 
 _PLAIN_NAME = re.compile('[a-z0-9]+(-[a-z0-9]+)*')
 _LONGEST_NAME = 200
@@ -38,6 +41,11 @@ def trait(alias: str) -> str:
 def companion_trait(alias: str) -> str:
     """Return the trait of the cards whose companion, such as audio, it selected."""
     return _trait('COMPANION', alias)
+
+
+def policy_trait(alias: str, policy: str) -> str:
+    """Return the trait of the cards that it selected with that ``numa_policy``."""
+    return _trait(f'NUMA_{policy}', alias)
 
 
 def direct_class(novas: str) -> str:

@@ -23,6 +23,10 @@ _LATER_SIZES = (
     'The sizes of a pool are known only once its host is converted. Run adopt again '
     'before you create flavors for them, or class:VGPU will not limit those.'
 )
+_ISOLATE = (
+    'Its group_policy of isolate gave it a VF for each group, and will need a card '
+    'for each. If they may share a card, set group_policy=none.'
+)
 
 
 def plan(reader: Reader, host: str | None) -> Adoption:
@@ -53,17 +57,18 @@ def plan(reader: Reader, host: str | None) -> Adoption:
     with snapshot.unchecked.attempt(cloud.keystone, 'limits'):
         limits += _limits(cloud, snapshot, replacements.novas_classes, bool(novas))
     snapshot.unchecked.add(aliases.NOVAS_PASSTHROUGH, _IDLE_CARDS, failed=False)
+    kept = {
+        each['name']: Flavor.parse(each['extra_specs'])
+        for each in flavors
+        if has_vgpus(each['extra_specs']) and not aliases.in_flavor(each['extra_specs'])
+    }
+    for name, flavor in sorted(kept.items()) if novas else ():
+        if flavor.isolate and sum(flavor.resources.values()) > 1:
+            snapshot.unchecked.add(f'flavor {name!r}', _ISOLATE, failed=False)
     return Adoption(
         hosts=tuple(sorted(map(snapshot.host_of, waiting))),
         servers=tuple(sorted(servers, key=lambda s: (s.host, s.server_name, s.server))),
-        kept=tuple(
-            sorted(
-                each['name']
-                for each in flavors
-                if has_vgpus(each['extra_specs'])
-                and not aliases.in_flavor(each['extra_specs'])
-            )
-        ),
+        kept=tuple(sorted(kept)),
         limits=tuple(limits),
         flavors=tuple(replacements.all()),
         unchecked=tuple(snapshot.unchecked),
@@ -101,8 +106,13 @@ def _limits(
     direct = [rp for rp in snapshot.providers if rp.kind is ProviderKind.DIRECT]
     offered = {name for rp in direct for name in rp.free}
     # A fixed card's class may look alike, but is the operator's own and has its limits.
-    sizes = {size.resource_class for rp in direct for size in rp.sizes}
-    olds = {name: 'VGPU' for name in sizes if name.startswith(traits.VGPU_PREFIX)}
+    sizes = {
+        size.resource_class
+        for rp in direct
+        for size in rp.sizes
+        if 'VGPU' in rp.free and size.resource_class.startswith(traits.VGPU_PREFIX)
+    }
+    olds = dict.fromkeys(sizes, 'VGPU')
     for old in limits.classes():
         if old in pci_classes or aliases.direct_class(old) in offered:
             olds[aliases.direct_class(old)] = old
@@ -113,9 +123,11 @@ def _limits(
     where = ['--service', 'compute']
     where += ['--region', cloud.region] if cloud.region else []
     for new, old in sorted(olds.items()):
-        has = limits.on(new)
+        has, wanted = limits.on(new), limits.on(old)
+        if new in sizes:
+            wanted = _for_a_size(wanted, has.get(''))
         # The default comes first, since Keystone takes no other without it.
-        for project, amount in sorted(limits.on(old).items()):
+        for project, amount in sorted(wanted.items()):
             if project not in has:
                 words = ['registered', 'limit', 'create', *where, '--default-limit']
                 if project:
@@ -130,3 +142,16 @@ def _limits(
                         ['openstack', *words, str(amount), f'class:{new}']
                     ),
                 )
+
+
+def _for_a_size(of_vgpu: Mapping[str, int], default: int | None) -> dict[str, int]:
+    """Return, by project, the limits that give a size to none whose VGPU is limited.
+
+    Nova adds up no classes, so any more would come on top of a project's old quota.
+
+    :param default: the size's own, if the operator has set one.
+    """
+    wanted = {project: min(0, amount) for project, amount in of_vgpu.items()}
+    if default is not None:
+        return {p: n for p, n in wanted.items() if default < 0 <= n}
+    return {p: n for p, n in wanted.items() if not p or n != wanted.get('')}

@@ -30,6 +30,11 @@ _PRESUMED = (
     'No converted host has {} yet, so this takes its devices for GPUs. Create it once '
     'one has, from a new run of adopt.'
 )
+_POLICY = 'hw:pci_numa_affinity_policy'
+_KEEPS_POLICY = (
+    "It keeps its alias's NUMA policy, {}. That now holds for all of a server's PCI "
+    'devices, and Nova refuses an image that names another.'
+)
 
 
 class Replacements:
@@ -115,7 +120,26 @@ class Replacements:
                 specs[f'trait{number}:{aliases.trait(alias)}'] = 'required'
         if len(groups_in(specs).keys() - {''}) > 1:
             specs.setdefault('group_policy', 'none')
-        return specs, '' if known else _PRESUMED.format(' or '.join(wanted))
+        if not known:
+            return specs, _PRESUMED.format(' or '.join(wanted))
+        if _POLICY not in old and (policy := self._policy(known, old)):
+            return specs | {_POLICY: policy}, _KEEPS_POLICY.format(policy)
+        return specs, ''
+
+    def _policy(self, names: Sequence[str], specs: Mapping[str, str]) -> str:
+        """Return the strictest NUMA policy of these aliases, if a flavor must name it.
+
+        Nova's default is kept only where the flavor asks for a NUMA topology.
+        """
+
+        def policy_of(alias: str) -> str:
+            for policy in aliases.NUMA_POLICIES:
+                if self._having(aliases.policy_trait(alias, policy)):
+                    return policy
+            return aliases.DEFAULT_NUMA_POLICY if _has_numa(specs) else 'preferred'
+
+        strictest = min(map(policy_of, names), key=aliases.NUMA_POLICIES.index)
+        return '' if strictest == 'preferred' else strictest
 
     def _groups(self, alias: str, count: int) -> list[tuple[str, int]]:
         """Return the class and amount of each request group that stands for it."""
@@ -160,3 +184,11 @@ class Replacements:
                 server = self._snapshot.servers.get(uuid)
                 if server and len(server.aliases) == 1:
                     yield min(server.aliases), min(each['resources'])
+
+
+def _has_numa(specs: Mapping[str, str]) -> bool:
+    """Tell whether a flavor gives its guests a NUMA topology."""
+    return specs.get('hw:cpu_policy') in ('dedicated', 'mixed') or any(
+        key in ('hw:numa_nodes', 'hw:mem_page_size') or key.endswith(':PCPU')
+        for key in specs
+    )

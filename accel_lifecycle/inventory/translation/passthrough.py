@@ -108,7 +108,8 @@ class Passthrough:
                 )
 
         sold = vfs or selected[:1]
-        names = {aliases.trait(name) for f in sold for name in self._aliases(f)}
+        own = {name for f in sold for name in self._aliases(f)}
+        names = {*map(aliases.trait, own), *self._policy_traits(own)}
         companions = [each for each in others if each not in sold]
         names |= {
             aliases.companion_trait(n) for f in companions for n in self._aliases(f)
@@ -124,8 +125,7 @@ class Passthrough:
             keys['resource_class'] = aliases.direct_class(self._class(sold[0]))
         keys['traits'] = sorted({*model, *names, *self._traits(sold[0])})
         self._taken.update(selected, others)
-        note = '' if any(map(self._aliases, sold)) else _NO_ALIAS
-        return Verdict(card, found.name, keys, note, vfs)
+        return Verdict(card, found.name, keys, '' if own else _NO_ALIAS, vfs)
 
     def _check(
         self,
@@ -169,6 +169,8 @@ class Passthrough:
             kind = alias.get('device_type')
             if kind and (kind == 'type-VF') != bool(function.physfn):
                 return False
+            if strutils.bool_from_string(alias.get('live_migratable')):
+                return False
             if not self._config.in_placement:
                 return 'vendor_id' in alias or 'product_id' in alias
             wanted = _names(alias.get('traits'))
@@ -181,6 +183,13 @@ class Passthrough:
             )
 
         return sorted({a['name'].strip() for a in self._config.aliases if matches(a)})
+
+    def _policy_traits(self, names: Collection[str]) -> Iterator[str]:
+        """Yield a trait for each of these aliases that sets its own NUMA policy."""
+        for alias in self._config.aliases:
+            name, policy = alias['name'].strip(), alias.get('numa_policy')
+            if name in names and policy and policy != aliases.DEFAULT_NUMA_POLICY:
+                yield aliases.policy_trait(name, policy)
 
     def _class(self, function: pci.Function) -> str:
         return _class(self._entry_of[function], function)

@@ -16,7 +16,7 @@ from openstackclient.identity.v3 import limit, registered_limit
 from accel_lifecycle.conf import files
 from accel_lifecycle.sim import cloud, hardware
 from accel_lifecycle.sim._runtime import keystone
-from accel_lifecycle.tests.functional import care
+from accel_lifecycle.tests.functional import care, kinds
 from accel_lifecycle.tests.functional.kinds import T4
 
 long = unittest.skipUnless(os.environ.get('ACCEL_LIFECYCLE_LONG') == '1', 'it is long')
@@ -130,7 +130,7 @@ class PageTest(TestCase):
         for command in re.findall('(?m)^ +(openstack .*)', next(steps).out):
             self.openstack(command)
         self.assertEqual(0, next(steps).status)
-        self.assertEqual(3, self.cloud.limits['class:CUSTOM_VGPU_GRID_T4_8Q'])
+        self.assertEqual(0, self.cloud.limits['class:CUSTOM_VGPU_GRID_T4_8Q'])
         list(self.follow('Resize the servers that have an alias'))
         trainer.hard_reboot()
         plan = self.inspector().adopt()
@@ -226,6 +226,52 @@ class PlanTest(TestCase):
         # The simulated hosts can make no swap.
         flavor = self.cloud.create_flavor(made['extra_specs'])
         self.assertHas(self.cloud.boot(flavor), host, 2)
+
+    def test_the_new_flavor_keeps_the_numa_policy_of_its_alias(self):
+        key, ids = 'hw:pci_numa_affinity_policy', json.loads(ALIAS)
+        policies = {'near': 'required', 'any': 'preferred'}
+        names = [
+            json.dumps(ids | {'name': n, 'numa_policy': p}) for n, p in policies.items()
+        ]
+        pci = NOVAS['nova_conf']['pci'] | {'alias': [ALIAS, *names]}
+        self.convert(self.add_novas_host(nova_vgpus={}, nova_conf={'pci': pci}))
+        pinned, expected = {'hw:cpu_policy': 'dedicated'}, {'a100': None}
+        for alias, specs, policy in (
+            ('near:1', {}, 'required'),
+            ('near:1', {key: 'socket'}, 'socket'),
+            ('any:1', pinned, None),
+            ('a100:1', pinned, 'legacy'),
+            ('any:1,near:1', pinned, 'required'),
+        ):
+            flavor = self.cloud.create_flavor({'pci_passthrough:alias': alias} | specs)
+            expected[flavor] = policy
+
+        found = self.inspector().adopt().flavors
+
+        self.assertEqual(expected, {f.replaces: f.extra_specs.get(key) for f in found})
+
+    def test_the_sizes_of_a_pool_add_nothing_to_a_projects_quota(self):
+        self.convert(self.add_novas_host())
+        self.add_host(kinds.Kind('direct', 'mixed_mdev'))
+        own = {'resource_name': 'class:VGPU', 'region_id': 'RegionOne'}
+        lab = own | {'project_id': 'lab', 'resource_limit': 8}
+        staff = own | {'project_id': 'staff', 'resource_limit': -1}
+        size = 'CUSTOM_VGPU_GRID_T4_8Q'
+
+        for limits, expected in (
+            ({'VGPU': 4}, {'': 0, 'staff': -1}),
+            ({'VGPU': -1}, {'': -1, 'lab': 0}),
+            ({'VGPU': 4, size: 1}, {}),
+        ):
+            self.cloud.limits.update({f'class:{c}': n for c, n in limits.items()})
+            with self.project_limits(lab, staff):
+                found = self.inspector().adopt().limits
+
+            self.assertEqual(
+                expected,
+                {m.project: m.limit for m in found if m.resource_class == size},
+            )
+            self.assertEqual([], [m for m in found if 'T4' not in m.resource_class])
 
     @long
     def test_a_class_of_the_operators_goes_on_working(self):

@@ -134,6 +134,7 @@ class PassthroughTest(TestCase):
             {'name': ' a100 ', 'device_type': 'type-PF', **A100},
             {'name': 'gpu', 'numa_policy': 'required', **A100},
             {'name': 'gpu', 'vendor_id': '10DE', 'product_id': '26B5'},
+            {'name': 'mobile', 'live_migratable': 'yes', **A100},
             {'name': 'vf', 'device_type': 'type-VF', **A100},
             {'name': 'audio', 'vendor_id': '10de', 'product_id': '10f8'},
         )
@@ -282,16 +283,47 @@ class VgpuTest(TestCase):
             self.adopt(old + section('mdev_nvidia-593', max_instances=most))
             self.assertEqual([expected], [s.get('max_instances') for s in self.specs()])
 
-    def test_no_limit_is_below_what_nova_has_put_on_the_card(self):
-        self.machine.plug(*map(hardware.t4, (CARD, OTHER)))
+    def test_the_cards_share_novas_limit_and_keep_what_they_have(self):
+        self.machine.plug(*map(hardware.t4, (CARD, OTHER, THIRD)))
         for number in range(3):
             self.machine.create_mdev(CARD, 'nvidia-232', base.uuid(number))
         old = section('devices', enabled_mdev_types='nvidia-232')
-        self.bench.configure(extra=old + section('mdev_nvidia-232', max_instances=4))
 
-        self.printed = self.run_command('adopt')
+        for most, expected in (
+            (8, {CARD: 3, OTHER: 3, THIRD: 2}),
+            (11, {CARD: None, OTHER: None, THIRD: 3}),
+            (4, {CARD: 3, OTHER: 1}),
+            (2, {CARD: 3}),
+        ):
+            limit = section('mdev_nvidia-232', max_instances=most)
+            self.bench.configure(extra=old + limit)
+            self.printed = self.run_command('adopt')
 
-        self.assertEqual([3, 2], [each['max_instances'] for each in self.specs()])
+            found = {
+                each['address']: each.get('max_instances') for each in self.specs()
+            }
+            self.assertEqual(expected, found)
+            self.assertNotIn('\n[devices]', self.printed)
+            self.assertEqual(THIRD not in found, f'{THIRD} gets no' in self.printed)
+
+    def test_a_default_type_that_no_card_offers_is_kept_unless_it_takes_ours(self):
+        self.machine.plug(hardware.t4(CARD))
+        named = section('mdev_nvidia-232', device_addresses=CARD)
+        for default, kept in ('nvidia-593', True), ('nvidia-233', False):
+            old = section('devices', enabled_mdev_types=f'nvidia-232,{default}')
+
+            self.assertEqual({CARD}, self.adopt(old + named).keys())
+
+            types = self.bench.settings.nova.mdev_types
+            self.assertEqual({default: ()} if kept else {}, types)
+            self.assertRegex(self.printed, f'# .*{default}')
+
+    def test_a_card_that_offers_nothing_now_is_named(self):
+        self.machine.plug(hardware.a10(CARD, vfs=2), hardware.a10(OTHER, vfs=0))
+
+        self.adopt(section('devices', enabled_mdev_types='nvidia-593'))
+
+        self.assertIn(f'{OTHER} gets no line', self.printed)
 
     def test_what_cannot_be_a_pool_stays_in_devices(self):
         self.machine.plug(hardware.t4(CARD), hardware.a10(OTHER, vfs=2))
