@@ -11,6 +11,7 @@ from accel_lifecycle.inventory import capacity, mdev_info
 from accel_lifecycle.inventory.capacity import HostInventory
 from accel_lifecycle.inventory.unclaimed import Unclaimed
 from accel_lifecycle.lifecycle.claims import Claims
+from accel_lifecycle.lifecycle.partitions import Partitions
 from accel_lifecycle.lifecycle.reclaim import Reclaims
 from accel_lifecycle.model.address import PciAddress
 from accel_lifecycle.model.allocation import Allocation, ProviderAllocation
@@ -25,6 +26,7 @@ class Handover(NamedTuple):
     hypervisor: Hypervisor
     claims: Claims
     reclaims: Reclaims
+    partitions: Partitions
 
     def reclaim(self, novas: Collection[tuple[str, str]]) -> bool:
         """Have the mdevs of these parents and types go when idle. Return if any is new.
@@ -75,6 +77,11 @@ class Handover(NamedTuple):
             raise errors.DeviceError('Its vGPU is missing. Check its card.')
         for each in wanted:
             self._check(each, new)
+        # The GPU instance that the operator made for a vGPU now goes with that vGPU.
+        for claim in new:
+            layout = self.partitions.read_for(claim.device)
+            if layout and (own := claim.device.partition):
+                self.partitions.adopt(dataclasses.replace(layout, made=(own,)))
         self.claims.transfer([_held(claim, project) for claim in new])
 
     def _check(self, wanted: ProviderAllocation, claims: Sequence[Claim]) -> None:

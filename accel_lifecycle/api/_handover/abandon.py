@@ -1,5 +1,6 @@
 """Takes a host out of our care, once no server needs us there."""
 
+import collections
 from collections.abc import Iterator, Sequence
 import dataclasses
 import shlex
@@ -13,7 +14,7 @@ from accel_lifecycle.api._read.reader import Reader
 from accel_lifecycle.api._read.records import ProviderRecord
 from accel_lifecycle.api._read.snapshot import Snapshot
 from accel_lifecycle.api._results import Abandonment, BadName, Impact, Order
-from accel_lifecycle.model import condition_traits, marks, traits
+from accel_lifecycle.model import condition_traits, marks, traits, wording
 from accel_lifecycle.model.condition import Condition, State
 from accel_lifecycle.model.provider import Provider, ProviderKind
 
@@ -50,6 +51,8 @@ class _Reading:
     #: The traits of each of the host's providers of cards.
     has: dependents.Traits
     ours: Sequence[ProviderRecord]
+    #: The shelved servers that have no other host, once that has been looked into.
+    homeless: Sequence[shelved.Shelved] = ()
 
     @property
     def direct(self) -> list[Provider]:
@@ -175,17 +178,19 @@ class Departure:
                 'To move them, with a reboot for those that cannot move live: '
                 f'accel-lifecycle drain {shlex.join(words)}'
             )
-        leaving = {rp.uuid for rp in now.ours}
+        leaving = {rp.uuid: now.has[rp.uuid] for rp in now.ours}
+        homeless = list(shelved.find(self._reader, node, leaving))
         servers += [
-            impact(each, 'stranded', _SHELVED)
-            for each in shelved.stranded(self._reader, node, leaving)
+            impact(each.server, 'stranded', _SHELVED)
+            for each in homeless
+            if not each.of_devices
         ]
         return dataclasses.replace(
             found,
             servers=tuple(servers),
             steps=(*steps, _AGAIN) if steps else (),
             unchecked=tuple(now.snapshot.unchecked),
-        ), now
+        ), dataclasses.replace(now, homeless=homeless)
 
     def _obstacles(self, now: _Reading, orders: Sequence[Order]) -> Iterator[str]:
         """Yield what must be done first, servers aside."""
@@ -213,6 +218,12 @@ class Departure:
             for each in rp.conditions:
                 if each.is_condition and each.cause != marks.LEAVING:
                     yield f'Keep {each.member or rp.address} out of service. {each}'
+        needs = collections.Counter(each.of_devices for each in now.homeless)
+        for names, count in sorted(needs.items()):
+            yield (
+                f"Have Nova's [devices] offer {' with '.join(names)} there, for "
+                f'{wording.count(count, "shelved server")} that no other host can take.'
+            )
         steps = [_OF_CYBORG] * has_cyborgs
         if self._may_run_ours(now) or self._node.state != 'up':
             steps.append(_OF_NOVA)

@@ -1,27 +1,36 @@
 """Finds the shelved servers that could start on one host alone."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
 import dataclasses
+from typing import NamedTuple
 
 from accel_lifecycle.api._plan import requests
 from accel_lifecycle.api._plan.matcher import Chance, HostRoom, Matcher, Options
-from accel_lifecycle.api._read import host_marks
+from accel_lifecycle.api._read import dependents, host_marks
 from accel_lifecycle.api._read.cloud import Cloud
 from accel_lifecycle.api._read.providers import in_detail
 from accel_lifecycle.api._read.reader import Reader
 from accel_lifecycle.api._read.records import Node, ProviderRecord, Server
+from accel_lifecycle.model import marks, traits
 from accel_lifecycle.model.condition import State
+from accel_lifecycle.model.flavor import VGPU
 
 _OFFLOADED = 'SHELVED_OFFLOADED'
 
 
-def stranded(reader: Reader, node: str, leaving: Collection[str]) -> Iterator[Server]:
+class Shelved(NamedTuple):
+    server: Server
+    #: The classes and traits with which Nova's ``[devices]`` could serve it, if any.
+    of_devices: tuple[str, ...]
+
+
+def find(reader: Reader, node: str, leaving: dependents.Traits) -> Iterator[Shelved]:
     """Yield those that lose their last host with our driver on the node.
 
     A host counts if they would fit once it is empty. One that is down, disabled or
     drained may never return, and does not.
 
-    :param leaving: the UUIDs of the providers that go with our driver.
+    :param leaving: the traits of each provider that goes with our driver.
     """
     cloud, listed = reader.whole_cloud()
     query = {'all_tenants': '1', 'status': _OFFLOADED}
@@ -58,7 +67,28 @@ def stranded(reader: Reader, node: str, leaving: Collection[str]) -> Iterator[Se
         ):
             others = {zones.get(reader.nodes[n].host) for n in homes.keys() - closed}
             if not others or _pinned_zone(cloud, server) not in (None, *others):
-                yield server
+                cards = [(rp, leaving.get(rp.uuid, frozenset())) for rp in homes[node]]
+                yield Shelved(server, _of_devices(request, cards))
+
+
+def _of_devices(
+    request: requests.Request, cards: Sequence[tuple[ProviderRecord, frozenset[str]]]
+) -> tuple[str, ...]:
+    """Return what it needs of these cards, if Nova's own vGPUs can be the same.
+
+    They can be ``VGPU``, or a fixed card's class as an ``mdev_class``.
+    """
+    possible = {VGPU} | {
+        name
+        for rp, has in cards
+        for name in rp.free
+        if traits.type_in(has) and name not in has and not rp.sizes
+    }
+    classes = requests.classes_of(request.groups)
+    required = {t for group in (request.host, *request.groups) for t in group.required}
+    if request.profile or classes - possible or marks.our_traits(required):
+        return ()
+    return *sorted(classes), *sorted(required & {t for _, has in cards for t in has})
 
 
 def _is_open(node: Node) -> bool:

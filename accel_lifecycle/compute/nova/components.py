@@ -53,7 +53,7 @@ class Components:
         self.servers = servers = NovaServers(
             driver, settings.host, allocations, placement
         )
-        self.mark = HostMark(driver, placement)
+        self.mark = HostMark(driver, placement, inventory.conditions)
 
         wiring = Wiring(
             inventory=inventory,
@@ -85,7 +85,9 @@ class Components:
             servers=servers,
             locks=locks,
             drains=life.drains,
-            handover=Handover(inventory, libvirt, life.claims, life.reclaims),
+            handover=Handover(
+                inventory, libvirt, life.claims, life.reclaims, life.partitions
+            ),
             publisher=wiring.publisher,
         )
         self.starts = GuestStarts(

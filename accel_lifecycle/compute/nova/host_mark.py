@@ -5,8 +5,10 @@ import contextlib
 from typing import Any
 
 from accel_lifecycle.cloud.placement import Placement
-from accel_lifecycle.model import marks
+from accel_lifecycle.lifecycle.retries import logged
+from accel_lifecycle.model import marks, traits
 from accel_lifecycle.model.provider import Provider
+from accel_lifecycle.state.conditions import Conditions
 
 
 class HostMark:
@@ -16,8 +18,10 @@ class HostMark:
     the provider's generation has changed.
     """
 
-    def __init__(self, driver: Any, placement: Placement) -> None:
-        self._driver, self._placement = driver, placement
+    def __init__(
+        self, driver: Any, placement: Placement, conditions: Conditions
+    ) -> None:
+        self._driver, self._placement, self._conditions = driver, placement, conditions
         self._root = ''
         # Whether the host is abandoned, by Nova's cache and by Placement's last word.
         self._in_cache = self._in_placement = False
@@ -27,6 +31,10 @@ class HostMark:
         """Add the mark to the report that is made meanwhile."""
         root = tree.data(node)
         self._root, self._in_cache = root.uuid, marks.ABANDONED in root.inventory
+        # Only abandon takes these away, and only once no server is in its way.
+        if not self._in_cache and root.traits.isdisjoint((marks.DRIVER, traits.HOST)):
+            with logged('end the drain with which the host was abandoned'):
+                self._come_back()
         try:
             yield
         finally:
@@ -36,6 +44,11 @@ class HostMark:
         tree.add_traits(node, marks.DRIVER)
         for uuid in tree.get_provider_uuids(node) if self._in_cache else ():
             tree.remove_traits(uuid, *marks.our_traits(tree.data(uuid).traits))
+
+    def _come_back(self) -> None:
+        records = self._conditions.read().cards
+        if left := [each.card for each in records if each.drain == marks.LEAVING]:
+            self._conditions.update(left, drain='')
 
     def is_abandoned(self, root: str) -> bool:
         """Ask Placement whether the host with that provider is abandoned."""

@@ -116,6 +116,47 @@ class AbandonTest(TestCase):
             self.assertHas(server, other)
         plain.hard_reboot()
 
+    def test_a_shelved_vgpu_waits_for_novas_own_driver(self):
+        spec = kinds.POOL_SPEC | {'default_type': 'GRID T4-4C'}
+        host = self.add_host(device_spec=[spec])
+        old, new = (
+            self.cloud.boot(self.flavor(kinds.NOVA)),
+            self.cloud.boot(self.flavor()),
+        )
+        old.shelve()
+        new.shelve()
+
+        self.assertEqual({new.uuid: 'stranded'}, self.in_the_way(host))
+        new.delete()
+        found = self.abandon(host)
+
+        self.assertEqual('abandoned', found.outcome)
+        self.assertRegex(
+            ' '.join(found.steps), r'\[devices\] .* VGPU.* 1 shelved server'
+        )
+        host.restart_compute(**STOCK, nova_vgpus={kinds.TYPE: [T4]})
+        old.unshelve()
+        self.assertHas(old, host)
+
+    def test_its_drain_ends_when_the_host_comes_back(self):
+        host, novas = self.add_host(), {kinds.TYPE: [T4]}
+        server = self.cloud.boot(self.flavor())
+        self.assertEqual('blocked', self.abandon(host).outcome)
+        self.repair()
+        # A host that has lost our driver by mistake is still leaving.
+        host.restart_compute(stock=True)
+        host.restart_compute(stock=False)
+        self.repair()
+        self.assertIsNone(self.try_to_boot(self.flavor()))
+        server.delete()
+        self.assertEqual('abandoned', self.abandon(host).outcome)
+        host.restart_compute(**STOCK, nova_vgpus=novas)
+        self.abandon(host)
+
+        host.restart_compute(stock=False)
+
+        self.assertHas(self.cloud.boot(self.flavor(kinds.NOVA)), host)
+
     @long
     def test_a_host_in_another_zone_is_no_home_for_a_shelved_server(self):
         host, other, nova = self.add_host(), self.add_host(), self.cloud.nova

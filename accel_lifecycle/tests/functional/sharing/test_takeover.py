@@ -3,6 +3,7 @@
 import json
 import os
 import unittest
+from unittest import mock
 import uuid
 
 import testscenarios
@@ -254,6 +255,100 @@ class UnusualTest(TestCase):
         self.boot('VGPU')
         self.assertTidy()
 
+    @long
+    def test_two_isolated_vfs_of_one_card(self):
+        host = self.add_novas(hardware.a10(T4, vfs=4), type_id='nvidia-596')
+        specs = {f'resources{number}:VGPU': '1' for number in (1, 2)}
+        flavor = self.cloud.create_flavor(specs | {'group_policy': 'isolate'})
+        had = self.devices(server := self.cloud.boot(flavor))
+        self.assertRegex(self.command('adopt').words, f"'{flavor}'. Its group_policy")
+        spec = {'address': T4, 'owner': 'nova', 'partitioning': 'equal'}
+
+        self.convert(host, spec | {'vgpu_types': ['*Q'], 'default_type': '596'})
+
+        self.assertJoined(host, server, held={'VGPU': 2})
+        server.hard_reboot()
+        server.rebuild()
+        host.reboot()
+        self.assertEqual(len(had), len(self.assertHas(server, host, 2)))
+        self.assertTidy()
+
+    def convert_busy(self, card, type_id, model):
+        """Return the host and two servers, which have outlasted its conversion."""
+        host = self.add_novas(card, type_id=type_id)
+        servers = running, stopped = self.boot('VGPU'), self.boot('VGPU')
+        had = list(map(self.devices, servers))
+        stopped.stop()
+        self.convert(host, model.spec | {'owner': 'nova', 'default_type': type_id})
+        stopped.start()
+        running.hard_reboot()
+        self.assertEqual(had, [self.assertHas(each, host) for each in servers])
+        self.assertSound(host)
+        return host, servers
+
+    @long
+    def test_a_mig_pool_takes_over_the_instances_of_its_guests(self):
+        card, model = hardware.a100(T4, vfs=7, mig={'nvidia-475': 2}), partitioned.MIG
+        host, servers = self.convert_busy(card, 'nvidia-475', model)
+        self.assertJoined(host, *servers)
+        self.boot('VGPU').delete()
+
+        for server in servers:
+            server.delete()
+
+        self.assertFree(host, model.totals | {'VGPU': 3})
+        self.assertTidy()
+
+    @long
+    def test_a_mixed_pool_opens_when_novas_last_guest_has_left(self):
+        card, model = hardware.a10(T4, vfs=5), partitioned.MIXED_MDEV
+        host, servers = self.convert_busy(card, 'nvidia-594', model)
+        host.reboot()
+
+        for server in servers:
+            self.assertHas(server, host)
+            self.assertFails('No valid host', self.boot, 'VGPU').delete()
+            server.delete()
+            self.repair()
+
+        self.repair()
+        self.assertFree(host, model.totals | {'VGPU': 4})
+        self.assertTidy()
+
+    @long
+    def test_evacuations_from_and_to_converted_hosts(self):
+        first, second, novas = (self.add_novas() for _ in range(3))
+        server = self.cloud.boot(self.direct_flavor('VGPU'), first)
+        self.convert(second)
+
+        # It comes from Nova's own driver, on a host that returns converted.
+        first.take_down()
+        server.evacuate(second)
+        first.configure(stock=False, nova_vgpus={}, device_spec=[SPEC])
+        first.start()
+        self.repair()
+        self.assertJoined(second, server)
+        self.assertFree(first, EMPTY)
+
+        # Nova's own driver can take no evacuated vGPU, from whichever host.
+        second.power_off()
+        self.assertFails('is missing', server.evacuate, novas)
+        server.evacuate(first)
+        second.start()
+        self.repair()
+        self.assertJoined(first, server)
+
+        novas.restart_compute(stock=False)
+        first.take_down()
+        server.evacuate(novas)
+        first.start()
+        self.repair()
+        server.hard_reboot()
+        self.assertHas(server, novas)
+        for host in first, second:
+            self.assertFree(host, EMPTY)
+        self.assertTidy()
+
     def test_another_size_than_the_default(self):
         host = self.add_novas()
         self.describe(TRAIT)
@@ -478,6 +573,12 @@ class PassthroughTest(PassthroughCase):
         self.server.hard_reboot()
         self.assertHas(self.server, other)
         self.assertEqual({T4, OTHER_T4}, self.on_offer())
+
+    def test_the_record_of_an_idle_card_is_left_to_nova(self):
+        with mock.patch('nova.db.main.api.pci_device_update') as update:
+            self.hand_over()
+
+        update.assert_not_called()
 
     def test_a_server_that_has_lost_its_domain_keeps_its_card(self):
         with self.host.libvirt.tap.fail('defineXML'):
