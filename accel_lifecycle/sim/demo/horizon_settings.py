@@ -4,6 +4,7 @@ import os
 import secrets
 import sys
 import types
+from typing import Any
 
 from openstack_dashboard.local import enabled
 
@@ -28,7 +29,7 @@ vars(_local).update(
         }
     },
     OPENSTACK_KEYSTONE_URL=os.environ['ACCEL_LIFECYCLE_DEMO_KEYSTONE'],
-    LOGIN_REDIRECT_URL='/admin/accelerators/',
+    ACCEL_LIFECYCLE_CLOUD='sim-admin',
     LOGGING={
         'version': 1,
         'disable_existing_loggers': False,
@@ -38,3 +39,10 @@ vars(_local).update(
 )
 
 from openstack_dashboard.settings import *  # noqa: E402, F403
+
+
+def _home(user: Any) -> str:
+    return f'/{"admin" if user.is_superuser else "project"}/accelerators/'
+
+
+HORIZON_CONFIG['user_home'] = _home  # type: ignore[name-defined]  # noqa: F405

@@ -43,7 +43,7 @@ To stand on a host, run the two exports in a new terminal, and then its login:
   sudo accel-lifecycle who compute1
   sudo accel-lifecycle audit
 
-Nobody has set up compute3 and compute4. They are for the manual's first page.
+Nobody has set up compute3 and compute4. They are for your first boot.
 
 Plain Nova:  . {compute3}
 Cyborg:      . {compute4}

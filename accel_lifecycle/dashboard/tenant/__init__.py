@@ -1,0 +1,1 @@
+"""The panel Project > Compute > Accelerators, for tenants."""

@@ -1,0 +1,38 @@
+"""Serves the tenant's page. No service's own words reach it."""
+
+import functools
+from typing import Any
+
+from django.utils.translation import gettext_lazy as _
+from horizon import tables
+
+from accel_lifecycle.dashboard.tenant import overview, project, room
+from accel_lifecycle.dashboard.tenant import tables as our_tables
+
+
+class IndexView(tables.MultiTableView):
+    table_classes = our_tables.Servers, our_tables.Limits, our_tables.Flavors
+    template_name = 'project/accelerators/index.html'
+    page_title = _('Accelerators')
+
+    @functools.cached_property
+    def _read(self) -> tuple[overview.Overview, room.Zones]:
+        user = self.request.user
+        wait_for_room = room.start(user.services_region)
+        return overview.Overview(project.read(user)), wait_for_room()
+
+    def get_servers_data(self) -> list[overview.ServerRow]:
+        return list(self._read[0].servers())
+
+    def get_limits_data(self) -> list[overview.LimitRow]:
+        return self._read[0].limits()
+
+    def get_flavors_data(self) -> list[overview.FlavorRow]:
+        found, rooms = self._read
+        return list(found.flavors(rooms))
+
+    def get_context_data(self, **fields: Any) -> Any:
+        return super().get_context_data(**fields) | {
+            'gaps': self._read[0].gaps(),
+            'shows_room': bool(room.cloud()),
+        }
