@@ -72,12 +72,14 @@ class StateFile(Generic[T]):
                 self._stamp = stamp
         except FileNotFoundError as error:
             self._stamp = None
-            for path in (self.path, *self.path.parents):
-                if path.is_symlink() and not path.exists():
-                    raise errors.StateError(
-                        f'{self.path} cannot be read: the link {path} leads nowhere. '
-                        'Mount the volume that it points to.'
-                    ) from error
+            nearest = str(self.path)
+            while nearest and not os.path.lexists(nearest):
+                nearest = os.path.dirname(nearest)
+            if nearest and not os.path.exists(nearest):
+                raise errors.StateError(
+                    f'{self.path} cannot be read: the link {nearest} leads nowhere. '
+                    'Mount the volume that it points to.'
+                ) from error
         except OSError as error:
             raise errors.StateError(
                 f'{self.path} cannot be read: {error.strerror}. Check state_path, and '
