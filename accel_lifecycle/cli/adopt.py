@@ -22,14 +22,14 @@ _NO_FILES = (
     "there with no HOST, as a user who can read Nova's files."
 )
 _OF_LIMITS = (
-    "Nova counts each class by itself. So a pool's sizes begin at 0: raise those that "
-    'you sell, and lower class:VGPU to match. A server with an alias counts only under '
-    'its old class, until it is resized.'
+    "Nova counts each class separately, so the limits of a pool's sizes begin at 0. "
+    'Raise the limits of the sizes that you offer, and lower class:VGPU to match. A '
+    'server with an alias counts only under its old class, until it is resized.'
 )
 _HEADINGS = {
-    'wait': 'To deal with before their hosts are converted',
+    'wait': 'Deal with these before you convert their hosts',
     'stranded': 'Shelved, and would be stranded',
-    'resize': 'In need of a resize some day, which reboots them',
+    'resize': 'These will need a resize, which reboots them',
 }
 
 

@@ -57,7 +57,7 @@ class Translation:
             names = self._config.devices.mdev_types
             old += [(f'{w}_{name}', '') for name in names for w in ('mdev', 'vgpu')]
         old.append(('DEFAULT', 'compute_driver'))
-        yield '# These lines take the place of the following. Delete those first.'
+        yield '# Delete these options first, since the lines below replace them:'
         yield from (discover.comment(f'  {each}') for each in self._config.places(old))
         if entries is not None and self._config.aliases:
             yield '# Keep each alias, for the servers that have one.'

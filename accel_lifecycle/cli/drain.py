@@ -68,7 +68,7 @@ class Drain(_OnCards):
             '--reason',
             required=True,
             metavar='TEXT',
-            help='What status shows. Up to 100 bytes.',
+            help='The reason that status shows, up to 100 bytes.',
         )
         parser.add_argument(
             '--move',
@@ -78,8 +78,8 @@ class Drain(_OnCards):
         parser.add_argument(
             '--cold',
             action='store_true',
-            help='With --move, cold-migrate and confirm those that cannot move live. '
-            'That reboots them.',
+            help='With --move, cold-migrate and confirm the servers that cannot move '
+            'live. That reboots them.',
         )
         parser.add_argument(
             '--dry-run',

@@ -34,12 +34,12 @@ _FIX = 'Run audit --fix.'
 _COMPUTE_LOG = 'Check that nova-compute is running, and look in its log.'
 _RESHELVE = incidents.how_to_reshelve(None)
 _UNALLOCATED = (
-    'Placement may promise its device to another. If the next periodic task on its '
-    'host does not restore the allocation: {}'
+    'Placement may give its device to another server. If the next periodic task on '
+    'its host does not restore the allocation: {}'
 )
 _BIND_BY_HAND = (
-    'Nova neither starts nor shelves it with no ARQ. Follow "A server has no ARQ" in '
-    'docs/cyborg/troubleshooting.md.'
+    'Without an ARQ, Nova can neither start nor shelve it. Follow "A server has no '
+    'ARQ" in docs/cyborg/troubleshooting.md.'
 )
 #: Each code: whether it is a leak, and the next step.
 CODES = {
@@ -49,8 +49,8 @@ CODES = {
     'migration-allocation': (True, _FIX),
     'misplaced-allocation': (
         True,
-        'If no guest on that host is this server, remove that part with "openstack '
-        'resource provider allocation unset --provider".',
+        'If the server has no guest on that host, remove that part of the allocation '
+        'with "openstack resource provider allocation unset --provider".',
     ),
     'misplaced-arq': (True, _RESHELVE),
     'failed-arq': (False, _RESHELVE),
@@ -68,8 +68,8 @@ CODES = {
     'missing-allocation': (False, _UNALLOCATED.format(_RESHELVE)),
     'missing-provider': (
         False,
-        "Check that the card's service is running and has the same configuration: "
-        "cyborg-agent, or nova-compute for a card of Nova's.",
+        "Check that the card's service is running and has the same device_spec. That "
+        'is nova-compute if Nova owns the card, and otherwise cyborg-agent.',
     ),
     'capacity-mismatch': (
         False,
@@ -88,8 +88,9 @@ CODES = {
     'lost-driver': (
         False,
         'Put our package and compute_driver back, and restart nova-compute. Then '
-        'hard-reboot each of those servers that has started since. If the host is to '
-        'stay with Nova\'s own driver, run "accel-lifecycle abandon {}".',
+        'hard-reboot each of those servers that was started without our driver. If '
+        'the host is to stay with Nova\'s own driver, run "accel-lifecycle abandon '
+        '{}".',
     ),
     'foreign-vgpu': (
         True,
@@ -98,14 +99,15 @@ CODES = {
     ),
     'foreign-partition': (True, 'If nobody needs it, remove it: {}.'),
 }
-_REBOOT = 'Reset the card, or reboot its host. It returns by itself once it is sound.'
+_REBOOT = 'Reset the card, or reboot its host. It returns by itself once it is healthy.'
 _CURES: dict[str, str] = {
-    Fault.FAILED_STARTS: 'Remove the cause, which status on its host shows. It gets a '
-    'trial after a pause, or at once with "accel-lifecycle undrain {}".',
-    Fault.AER: 'Check its slot and riser. It returns after a quiet pause, or at once '
-    'with "accel-lifecycle undrain {}".',
-    Fault.RESET_FAILED: 'Remove the cause, which status on its host shows. The reset '
-    'is tried again by itself.',
+    Fault.FAILED_STARTS: 'Run "accel-lifecycle status" on its host to see the cause, '
+    'and remove it. The card returns after a pause, or at once with "accel-lifecycle '
+    'undrain {}".',
+    Fault.AER: 'Check its slot and riser. It returns after a pause without errors, or '
+    'at once with "accel-lifecycle undrain {}".',
+    Fault.RESET_FAILED: 'Run "accel-lifecycle status" on its host to see the cause, '
+    'and remove it. The reset is tried again by itself.',
     Fault.MISSING: 'Power-cycle its host, or replace the card. If it is gone for '
     'good, take it out of device_spec.',
 }
@@ -173,7 +175,7 @@ class _Comparison:
             if rp.node not in snapshot.lost:
                 yield from self._check_conditions(rp)
             elif rp.uuid:
-                message = f'Provider {rp.name} is of a host that is gone.'
+                message = f'Provider {rp.name} belongs to a host that is gone.'
                 made = self._about(rp)('orphan-provider', rp.uuid, message)
                 yield _plan(made, self._guards.provider(rp))
         if local := snapshot.local:
@@ -330,7 +332,10 @@ class _Comparison:
                     for hold in self._holds_of[uuid]
                 )
             ):
-                message = f'The flavor of {server} has an accelerator, but it has none.'
+                message = (
+                    f'The flavor of {server} asks for an accelerator, but none is '
+                    'allocated to it.'
+                )
                 is_unbound = flavor.cyborg_profile and not snapshot.arqs_of[uuid]
                 step = _BIND_BY_HAND if is_unbound else _how_to_allocate(server)
                 about = {'host': snapshot.host_of(server.node), 'server': uuid}

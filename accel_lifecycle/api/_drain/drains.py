@@ -16,8 +16,8 @@ from accel_lifecycle.model.condition import MAX_REASON, Condition, State
 from accel_lifecycle.model.provider import Provider, ProviderKind
 
 _WOULD_UNDO = (
-    'Its host would give it back within a minute, since it runs neither this release '
-    'of our driver nor its inventory hook. Use "openstack compute service set '
+    'Its host would undo the drain within a minute, because drains need this release '
+    'of our driver and its inventory hook. Use "openstack compute service set '
     '--disable" instead.'
 )
 _LATER = 'Its host offers it within a minute, if nothing else holds it back.'

@@ -20,9 +20,9 @@ from accel_lifecycle.model.provider import Provider, ProviderKind
 
 _AGAIN = 'Then run this command again.'
 _STOP = (
-    "Its nova-compute is not this release's driver. An older one would publish the "
-    "providers again, and Nova's own fails every boot once they are deleted under it. "
-    'Stop it, which disturbs no guest, and wait until Nova shows it as down.'
+    'Its nova-compute does not run this release of our driver, so the providers '
+    'cannot be deleted safely while it is up. Stop nova-compute, which disturbs no '
+    'guest, and wait until Nova shows it as down.'
 )
 _SHELVED = (
     'It is shelved, and no other host that is in service could take it. Give another '
@@ -240,7 +240,7 @@ def _drains_of(rp: ProviderRecord) -> list[Condition]:
 def _in_the_way(snapshot: Snapshot, node: str, uuid: str, why: str) -> Impact:
     server = snapshot.servers.get(uuid)
     if server and server.status == 'VERIFY_RESIZE':
-        return impact(server, 'wait', f'{why} Confirm its move, or revert that.')
+        return impact(server, 'wait', f'{why} Confirm or revert its move.')
     if server and not server.is_settled:
         return impact(server, 'wait', f'{why} Wait until its operation has ended.')
     if server and server.node == node:
@@ -254,7 +254,7 @@ def _in_the_way(snapshot: Snapshot, node: str, uuid: str, why: str) -> Impact:
             return impact(server, 'wait', f'{why} {incidents.how_to_reshelve(server)}')
         step = 'Move it, resize it to a flavor with no card of ours, or delete it.'
         return impact(server, 'leave', f'{why} {step}')
-    detail = f'{why} That is left over: "accel-lifecycle audit" has the remedy.'
+    detail = f'{why} That is a leftover. Run "accel-lifecycle audit" for the remedy.'
     if server:
         return impact(server, 'wait', detail)
     return Impact(server=uuid, state='GONE', outcome='wait', detail=detail)

@@ -16,16 +16,17 @@ from accel_lifecycle.model.flavor import Flavor
 from accel_lifecycle.model.provider import ProviderKind
 
 _IDLE_CARDS = (
-    "Nova's API shows no idle card of [pci] device_spec, and not what an alias "
+    "Nova's API shows neither the idle cards of [pci] device_spec nor what an alias "
     'selects. Run adopt on each host that has such lines.'
 )
 _LATER_SIZES = (
     'The sizes of a pool are known only once its host is converted. Run adopt again '
-    'before you create flavors for them, or class:VGPU will not limit those.'
+    'before you create flavors for them, or class:VGPU will not limit those flavors.'
 )
 _ISOLATE = (
-    'Its group_policy of isolate gave it a VF for each group, and will need a card '
-    'for each. If they may share a card, set group_policy=none.'
+    'Its group_policy of isolate gave it a separate VF for each group, and will now '
+    'need a separate card for each. If the groups may share a card, set '
+    'group_policy=none.'
 )
 
 
@@ -77,7 +78,7 @@ def plan(reader: Reader, host: str | None) -> Adoption:
 
 def _impact_on(server: Server, replacements: Replacements) -> Impact:
     if server.status == 'VERIFY_RESIZE':
-        return impact(server, 'wait', 'Confirm its move, or revert that, first.')
+        return impact(server, 'wait', 'Confirm or revert its move first.')
     if not server.is_settled:
         return impact(server, 'wait', 'Let its operation end first.')
     if not server.aliases:

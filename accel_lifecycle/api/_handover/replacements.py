@@ -27,8 +27,8 @@ _OPTIONS = {
     'swap': '--swap',
 }
 _PRESUMED = (
-    'No converted host has {} yet, so this takes its devices for GPUs. Create it once '
-    'one has, from a new run of adopt.'
+    'No converted host has {} yet, so its devices are assumed to be GPUs. Convert '
+    'such a host, and run adopt again before you create this flavor.'
 )
 _POLICY = 'hw:pci_numa_affinity_policy'
 _KEEPS_POLICY = (

@@ -14,7 +14,7 @@ from accel_lifecycle.model import aliases
 from accel_lifecycle.model.claim import Claim
 from accel_lifecycle.model.condition import summarize
 
-RUNS_ON = 'its guest runs on with its device: only a live migration went wrong'
+RUNS_ON = 'a live migration failed, but its guest runs on with its device'
 _RUNS_IN_ERROR = 'running in ERROR'
 _NOTES = {
     _RUNS_IN_ERROR: RUNS_ON,

@@ -11,8 +11,8 @@ from accel_lifecycle.api._read.snapshot import Snapshot
 from accel_lifecycle.api._results import BadName, Holding, Unchecked
 
 HIDDEN = (
-    "Keystone gave no other project's own limit, so these are the defaults. Before "
-    '2026.1 it shows those only to a login with system scope.'
+    "These are the default limits. Before 2026.1, Keystone shows another project's "
+    'own limits only to a login with system scope.'
 )
 
 

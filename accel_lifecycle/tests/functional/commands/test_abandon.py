@@ -304,7 +304,7 @@ class LostDriverTest(TestCase):
         host.restart_compute(stock=True)
         server.delete()
         # Nova's own driver would fail every boot once a provider is deleted.
-        self.assertIn('Stop it', self.abandon(host).steps[0])
+        self.assertIn('Stop nova-compute', self.abandon(host).steps[0])
         self.assertIsNone(self.try_to_boot(flavor))
         self.assertIn(
             'does not run our', self.command('abandon', host.name, '--cancel').err
