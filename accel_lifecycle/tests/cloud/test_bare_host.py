@@ -23,9 +23,10 @@ class LongBareHostTest(base.TestCase):
 
         listed = self.api.nova.get('/flavors').json()['flavors']
         flavors = {each['name']: each['id'] for each in listed}
-        whole = next(name for name in flavors if name.startswith('1234-'))
-        for name, count in ('dual-port-serial', 1), (whole, 1):
+        # The flavors with several cards add to that name.
+        whole = min(name for name in flavors if name.startswith('1234-'))
+        for name in 'dual-port-serial', whole:
             server = self.api.create_server(flavors[name], host)
             self.assertStatus(server, 'ACTIVE', host)
-            self.assertEqual(count, len(host.call(calls.read).guests[server.uuid]))
+            self.assertEqual(1, len(host.call(calls.read).guests[server.uuid]))
         self.audit()
