@@ -4,9 +4,9 @@ import pathlib
 import shlex
 import sys
 
-from accel_lifecycle import errors
 from accel_lifecycle.conf import files
 from accel_lifecycle.sim import cloud as sim
+from accel_lifecycle.sim._runtime import config
 from accel_lifecycle.sim.cloud import operator
 
 _LOGIN = """\
@@ -45,6 +45,7 @@ exit 1
 
 def install(host: sim.Host) -> pathlib.Path:
     """Write the host's stand-in programs, and return the file that selects them."""
+    _pin_paths(host)
     programs = operator.write_virsh(host)
     places = {
         'name': host.name,
@@ -63,27 +64,26 @@ def install(host: sim.Host) -> pathlib.Path:
 
 def restart(host: sim.Host, *, reboot: bool = False) -> None:
     """Restart the host's services, with their files as the operator has left them."""
-    _read(host.nova_conf)
-    cyborg = _read(host.cyborg_conf)
+    _pin_paths(host)
+    for main in host.nova_conf, host.cyborg_conf:
+        files.parse([str(main)])
+    cyborg = files.ServiceOptions([str(host.cyborg_conf)])
+    host.configure(drivers=cyborg.items('agent', 'enabled_drivers'))
     host._writes_config = False
-    drivers = cyborg.get('agent', {}).get('enabled_drivers', [''])[-1]
-    host.configure(drivers=drivers.split())
     if reboot:
         host.power_off()
     host.start()
-    host.run_periodic_tasks('update_available_resource')
+    host.run_periodic_tasks('update_available_resource', '_sync_power_states')
 
 
-def _read(main: pathlib.Path) -> files.Sections:
-    """Return a service's options, unless they would lead it to the real machine."""
-    files.parse([str(main)])
-    sections = files.read(files.with_drop_ins([str(main)]))
-    folder = main.parents[2]
-    for name, usual in ('sysfs_root', 'sys'), ('state_path', 'var/lib/accel-lifecycle'):
-        path = sections.get('accel_lifecycle', {}).get(name, ['/'])[-1]
-        if not pathlib.Path(path).resolve().is_relative_to(folder):
-            raise errors.ConfigError(
-                f'A simulated host must stay in its folder. In {main} or its last '
-                f'drop-in, end [accel_lifecycle] with: {name} = {folder / usual}'
-            )
-    return sections
+def _pin_paths(host: sim.Host) -> None:
+    """Keep the services off the real machine, whatever the other files come to say."""
+    paths = {
+        'sysfs_root': host.machine.sysfs_root,
+        'state_path': host.state_path,
+        'nova_config_files': host.nova_conf,
+    }
+    for main in host.nova_conf, host.cyborg_conf:
+        # The name sorts last, so its values win.
+        last = main.with_suffix('.conf.d') / '~simulation.conf'
+        config.write(last, {'accel_lifecycle': paths})

@@ -8,11 +8,11 @@ from unittest import mock
 
 import testtools
 
-from accel_lifecycle import errors
+from accel_lifecycle.sim._runtime import config
 from accel_lifecycle.sim.demo import props, shells, timers
 from accel_lifecycle.state import heartbeat
 from accel_lifecycle.tests import demo
-from accel_lifecycle.tests.functional import care
+from accel_lifecycle.tests.functional import care, kinds
 
 
 class UpkeepTest(care.TestCase):
@@ -31,17 +31,22 @@ class UpkeepTest(care.TestCase):
             self.assertEqual([], self.cloud.placement.tap.calls())
             self.assertEqual((), self.findings())
 
-    def test_a_host_does_not_restart_onto_paths_outside_its_folder(self):
-        host = self.add_host()
-        before = host.driver
-        (folder := host.nova_conf.with_name('nova.conf.d')).mkdir()
+    def test_a_host_keeps_its_own_paths_and_a_reboot_stops_its_guests(self):
+        host = self.add_host(kinds.DIRECT_VGPU)
+        server = self.cloud.boot(self.flavor(kinds.DIRECT_VGPU))
+        outside = self.cloud.folder / 'elsewhere'
+        config.write(
+            host.nova_conf.with_name('nova.conf.d') / 'zz.conf',
+            {'accel_lifecycle': dict.fromkeys(('state_path', 'sysfs_root'), outside)},
+        )
 
-        for name in 'state_path', 'sysfs_root':
-            outside = self.cloud.folder / 'elsewhere'
-            (folder / 'a.conf').write_text(f'[accel_lifecycle]\n{name} = {outside}\n')
-            error = self.assertRaises(errors.ConfigError, shells.restart, host)
-            self.assertIn(f'{name} = {host.folder}', str(error))
-        self.assertIs(before, host.driver)
+        shells.restart(host, reboot=True)
+
+        self.assertFalse(outside.exists())
+        self.cloud.settle()
+        self.assertEqual('SHUTOFF', server.status)
+        server.start()
+        self.assertHas(server, host)
 
 
 class TasksTest(testtools.TestCase):
