@@ -8,12 +8,19 @@ from typing import Literal
 
 from accel_lifecycle import errors
 from accel_lifecycle.api import _results as results
-from accel_lifecycle.api._audit import auditor, lost_handles
+from accel_lifecycle.api._audit import auditor, comparison, lost_handles
 from accel_lifecycle.api._drain import drains, migrations
 from accel_lifecycle.api._handover import adopt
 from accel_lifecycle.api._handover.abandon import Departure
 from accel_lifecycle.api._plan import capacity, proposals, requests, why
-from accel_lifecycle.api._read import holder_records, passthrough, quota, status
+from accel_lifecycle.api._read import (
+    bundles,
+    holder_records,
+    pages,
+    passthrough,
+    quota,
+    status,
+)
 from accel_lifecycle.api._read.cloud import Cloud
 from accel_lifecycle.api._read.holder_records import HolderRecord
 from accel_lifecycle.api._read.reader import Reader
@@ -38,6 +45,7 @@ class Inspector:
     :param config_files: on a compute host, those with its ``[accel_lifecycle]`` group.
     :param progress: called with what is being read, how much is done, and the total
         or else zero.
+    :param timeout: the seconds within which each call answers, with whatever it has.
     """
 
     def __init__(
@@ -46,6 +54,7 @@ class Inspector:
         *,
         config_files: Sequence[str | os.PathLike[str]] = (),
         progress: Callable[[str, int, int], None] | None = None,
+        timeout: float | None = None,
     ) -> None:
         if isinstance(config_files, str):
             raise TypeError('config_files is a list of paths, not one path')
@@ -54,27 +63,49 @@ class Inspector:
                 'There is nothing to look at. Name a cloud with --os-cloud, OS_CLOUD '
                 'or the other OS_ variables, or on a compute host give --config-file.'
             )
+        if timeout is not None:
+            _check_timeout(timeout)
         self._connection = connection
-        self._progress = progress
+        self._progress, self._timeout = progress, timeout
         paths = [os.fspath(path) for path in config_files]
         self._settings = Settings.load(files.parse(paths)) if paths else None
 
     def hosts(self) -> list[str]:
         """Return the sorted names of the hosts that have a card in Placement."""
         reader = self._reader()
-        return sorted({reader.nodes[rp.node].host for rp in reader.whole_cloud()[1]})
+        return sorted({reader.nodes[rp.node].host for rp in reader.placement()[1]})
 
     def status(
         self, host: str | None = None, *, hosts: Sequence[str] = ()
     ) -> results.Status:
         """Return the cards of every host, or of some, with their holders."""
-        reader = self._reader()
         names = hosts if host is None else [host, *hosts]
+        reader = self._reader(about=names or None)
         nodes = [node for name in names for node in reader.nodes_of(name)]
         snapshot = _snapshot(reader, nodes or None, inventories=True)
         return results.Status(
             hosts=status.hosts(snapshot), unchecked=_unchecked(snapshot)
         )
+
+    def page(
+        self,
+        by: str = 'host',
+        text: str = '',
+        *,
+        marker: str = '',
+        backwards: bool = False,
+    ) -> results.Page:
+        """Return the next ten hosts, with those of their cards that have the text.
+
+        :param by: where to look: in a card's ``host``, ``name``, ``address``,
+            ``condition``, ``model`` or ``server``, or in each ``size`` that is free.
+        :param marker: an earlier page's ``next``, or ``backwards`` its ``previous``.
+        """
+        if by not in pages.FIELDS:
+            raise errors.ConfigError(f'Search by one of {", ".join(pages.FIELDS)}.')
+        reader = Reader(self._cloud(), None, about=())
+        text = text.strip()
+        return pages.read(reader, by if text else 'host', text, marker, backwards)
 
     def who(self, subject: str | None = None) -> results.Holders:
         """Return every holder, or those that ``subject`` picks.
@@ -86,12 +117,15 @@ class Inspector:
         nodes = reader.nodes_called(subject or '')
         snapshot = _snapshot(reader, nodes or None)
         holds = holder_records.join(snapshot)
-        holds += passthrough.holds(snapshot, holds)
+        holds += passthrough.holds(snapshot, holds) + holder_records.unlocated(
+            snapshot, holds
+        )
         if subject and not nodes:
             holds = _picked(snapshot, holds, subject)
         local = snapshot.local
         if local and (reason := processes.why_unseen(local.settings.sysfs_root)):
             snapshot.unchecked.add('processes', reason, failed=False)
+        holder_records.name_projects(snapshot, holds)
         holders = holder_records.describe(snapshot, holds, processes=True)
         return results.Holders(holders=holders, unchecked=_unchecked(snapshot))
 
@@ -149,6 +183,7 @@ class Inspector:
                 snapshot.unchecked.add(f'host {node!r}', reason, failed=False)
         findings = auditor.findings(reader, snapshot, min_age)
         findings += lost_handles.findings(snapshot)
+        findings = comparison.with_servers(snapshot, findings)
         return results.Audit(findings=tuple(findings), unchecked=_unchecked(snapshot))
 
     def fix(
@@ -208,19 +243,23 @@ class Inspector:
         *,
         reason: str,
         dry_run: bool = False,
+        replace: bool = False,
     ) -> list[results.Order]:
         """Keep new guests off a host's cards, or off one. Its guests stay.
 
         :param address: a card's, or the name of a provider.
+        :param replace: give the reason also to a card that is drained for another.
         """
         reason = drains.check_reason(reason)
-        cards = drains.Drains(self._reader())
+        cards = drains.Drains(self._reader(about=[host]))
         targets = cards.targets(host, address)
-        return list(cards.each(lambda t: cards.drain(t, reason, dry_run), targets))
+        return list(
+            cards.each(lambda t: cards.drain(t, reason, dry_run, replace), targets)
+        )
 
     def undrain(self, host: str, address: str | None = None) -> list[results.Order]:
         """Undo :meth:`drain` or Cyborg's disable. A faulty card gets a trial."""
-        cards = drains.Drains(self._reader())
+        cards = drains.Drains(self._reader(about=[host]))
         return list(cards.each(cards.undrain, cards.targets(host, address)))
 
     def move(
@@ -238,11 +277,11 @@ class Inspector:
         :param dry_run: only say whether and where each can move.
         :param timeout: the seconds for which to wait for each.
         """
-        if not timeout > 0:
-            raise errors.ConfigError(
-                f'The timeout is {timeout}. Give more than 0 seconds.'
-            )
-        targets = drains.Drains(reader := self._reader()).targets(host, address)
+        _check_timeout(timeout)
+        # Only its own timeout applies, since a move takes minutes.
+        cloud = Cloud(self._connection, self._progress) if self._connection else None
+        reader = Reader(cloud, self._settings)
+        targets = drains.Drains(reader).targets(host, address)
         migrator = migrations.Migrator(reader, cold, timeout)
         return migrator.plan(targets) if dry_run else migrator.move(targets)
 
@@ -261,13 +300,22 @@ class Inspector:
         """Undo :meth:`abandon`, on a host that still runs our driver."""
         return Departure(Reader(self._cloud(), None), host).cancel()
 
-    def _reader(self, gone: Collection[str] = ()) -> Reader:
+    def _reader(
+        self, gone: Collection[str] = (), about: Collection[str] | None = None
+    ) -> Reader:
         if isinstance(gone, str):
             raise TypeError('gone is a list of hosts, not one host')
-        return Reader(self._cloud(), self._settings, gone)
+        return Reader(self._cloud(), self._settings, gone, about)
 
     def _cloud(self) -> Cloud | None:
-        return Cloud(self._connection, self._progress) if self._connection else None
+        if not self._connection:
+            return None
+        return Cloud(self._connection, self._progress, self._timeout)
+
+
+def _check_timeout(timeout: float) -> None:
+    if not timeout > 0:
+        raise errors.ConfigError(f'The timeout is {timeout}. Give more than 0 seconds.')
 
 
 def _check_age(min_age: float) -> None:
@@ -281,9 +329,7 @@ def _snapshot(
     reader: Reader, nodes: Collection[str] | None, inventories: bool = False
 ) -> Snapshot:
     snapshot = reader.read(nodes, inventories=inventories)
-    if not (snapshot.local or snapshot.has_placement or snapshot.arqs):
-        reasons = dict.fromkeys(each.reason for each in snapshot.unchecked)
-        raise errors.CloudError(f'Nothing could be checked. {" ".join(reasons)}')
+    snapshot.require_any()
     return snapshot
 
 
@@ -292,17 +338,30 @@ def _picked(
 ) -> list[HolderRecord]:
     wanted = drains.spellings(subject)
 
+    cards = {rp.name: bundles.addresses(snapshot, rp) for rp in snapshot.providers}
+
     def is_picked(hold: HolderRecord) -> bool:
         (holder,) = holder_records.describe(snapshot, [hold])
-        names = [holder.card, holder.address, hold.rp.uuid, holder.server]
+        names = [holder.card, hold.rp.uuid, holder.server]
         names += [holder.project, holder.migration, *holder.arqs, *holder.devices]
         names += [claim.device.parent for claim in hold.claims]
+        if not (members := cards.get(holder.card)):
+            names.append(holder.address)
+        elif not holder.devices and (
+            wanted.intersection(members) - bundles.servers(snapshot, hold.rp).keys()
+        ):
+            reason = f'{holder.host} has not said yet. These have a card of its bundle.'
+            snapshot.unchecked.add('which server has it', reason, failed=False)
+            return True
         return subject == holder.server_name or not wanted.isdisjoint(names)
 
     picked = list(filter(is_picked, holds))
     is_known = (
         picked
-        or any(wanted & {p.name, p.address, p.uuid} for p in snapshot.providers)
+        or any(
+            wanted & {p.name, p.address, p.uuid, *cards[p.name]}
+            for p in snapshot.providers
+        )
         or any(subject in (s.name, s.uuid) for s in snapshot.servers.values())
         or any(each.failed for each in snapshot.unchecked)
     )

@@ -56,6 +56,21 @@ class Holder:
     #: As its flavor has it, if it has the device through Nova's own passthrough. The
     #: card is then empty unless it is ours, and from afar so is the address.
     pci_alias: str = ''
+    #: Empty if Keystone does not give it.
+    project_name: str = ''
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Member:
+    """One card of a bundle."""
+
+    address: str
+    #: The UUID of its server. Empty if it has none, and None if that is not known.
+    server: str | None
+    #: These are as :class:`Card` has them.
+    condition: str
+    cause: str
+    drain_reason: str
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -83,6 +98,14 @@ class Card:
     #: "faulty", "drained" or "resetting", and the cause in words. Empty if it has none.
     condition: str = ''
     cause: str = ''
+    model: str = ''
+    #: As it was typed, if the card is drained. Each of a bundle's has its own.
+    drain_reason: str = ''
+    #: The cards of a bundle.
+    members: tuple[Member, ...] = ()
+    #: The names of the fields that could not be read, so whose values mean nothing:
+    #: any of the four figures, "holders" and "condition".
+    unknown: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -94,6 +117,8 @@ class Host:
     driver_versions: tuple[str, ...] = ()
     #: Its servers with a PCI alias, less those that are holders of a card above.
     passthrough: tuple[Holder, ...] = ()
+    #: While Placement fails, the servers that have a card and only Nova knows of.
+    unlocated: tuple[Holder, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -103,9 +128,28 @@ class Status:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Page(Status):
+    """Some of the hosts. Each marker is empty if there are no more that way."""
+
+    previous: str
+    next: str
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Holders:
     holders: tuple[Holder, ...]
     unchecked: tuple[Unchecked, ...]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Server:
+    """A server that Nova has."""
+
+    uuid: str
+    #: A tenant chose this. Escape it before you show it.
+    name: str
+    project: str
+    project_name: str
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -126,6 +170,8 @@ class Finding:
     fixable: bool = False
     #: Why an item of a kind that can be deleted is left alone.
     spared: str = ''
+    #: The servers that it concerns.
+    servers: tuple[Server, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -179,7 +225,8 @@ class Order:
     card: str
     #: Its address, or that of the one card of a bundle that is meant.
     address: str
-    outcome: Literal['drained', 'undrained', 'unchanged', 'planned', 'failed']
+    #: A faulty card that was not drained gets only a "trial".
+    outcome: Literal['drained', 'undrained', 'trial', 'unchanged', 'planned', 'failed']
     detail: str = ''
 
 
@@ -217,6 +264,8 @@ class Room:
     free: int
     #: Whether another size would take some of the same room.
     competes: bool
+    #: Those of the cards that could serve it.
+    models: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -31,8 +31,13 @@ class Capacity(query.Query):
             self._rooms, lambda r: (r.zone, r.host)
         ):
             yield self.style.bold(text.line(host or f'Zone {zone or "unknown"}'))
-            rows = [(r.free, '*' * r.competes, r.kind, r.name, r.owner) for r in rooms]
-            yield from self.table([('free', '', 'kind', 'name', 'owner'), *rows], '  ')
+            rows = [
+                (r.free, '*' * r.competes, r.kind, r.name, r.owner, ', '.join(r.models))
+                for r in rooms
+            ]
+            yield from self.table(
+                [('free', '', 'kind', 'name', 'owner', 'model'), *rows], '  '
+            )
             yield ''
         yield self.wrap(
             'Each figure holds if nothing else starts. Hosts that are down or '

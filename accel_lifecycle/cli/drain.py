@@ -11,6 +11,7 @@ COLUMNS = ('kind', 'host', 'item', 'name', 'outcome', 'method', 'destination', '
 
 _OF_A_MOVE = 'server', 'server_name', *COLUMNS[4:]
 _INTERRUPTED = 130
+_OUTCOMES = {'planned': 'would be drained', 'trial': 'was not drained'}
 _TOTALS = (
     ('moved', 'moved'),
     ('planned', 'can move'),
@@ -41,7 +42,7 @@ class _OnCards(query.Query):
 
     def prose(self) -> Iterator[str]:
         for each in self.orders:
-            outcome = 'would be drained' if each.outcome == 'planned' else each.outcome
+            outcome = _OUTCOMES.get(each.outcome, each.outcome)
             line = self.wrap(f'{each.host} {each.address}: {outcome}. {each.detail}')
             yield self.style.bad(line) if each.outcome == 'failed' else line
 
@@ -69,6 +70,11 @@ class Drain(_OnCards):
             required=True,
             metavar='TEXT',
             help='The reason that status shows, up to 100 bytes.',
+        )
+        parser.add_argument(
+            '--replace',
+            action='store_true',
+            help='Give this reason also to cards that are drained for another.',
         )
         parser.add_argument(
             '--move',
@@ -107,7 +113,7 @@ class Drain(_OnCards):
                 *target, cold=args.cold, dry_run=args.dry_run, timeout=args.timeout
             )
             self.orders = inspector.drain(
-                *target, reason=args.reason, dry_run=args.dry_run
+                *target, reason=args.reason, dry_run=args.dry_run, replace=args.replace
             )
             rows = self.order_rows()
             if (args.move or args.dry_run) and not self.status:

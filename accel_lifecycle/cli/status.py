@@ -11,8 +11,9 @@ from accel_lifecycle.model.capacity import FREE, HELD_BACK
 
 # These come after the servers.
 _LATER = 'sizes', 'cells', 'condition', 'cause'
+_LAST = 'model', 'drain_reason', 'members', 'unknown'
 CARD_COLUMNS = tuple(
-    c for c in query.columns(api.Card, without='holders') if c not in _LATER
+    c for c in query.columns(api.Card, without='holders') if c not in _LATER + _LAST
 )
 
 _SHUT = 'down', 'disabled'
@@ -35,18 +36,22 @@ class Status(query.Query):
             (
                 host.name,
                 host.state,
-                *query.fields(card, CARD_COLUMNS),
+                *(_known(card, name, None) for name in CARD_COLUMNS),
                 [holder.server for holder in card.holders if holder.server],
                 [vars(size) for size in card.sizes],
                 list(card.cells),
-                card.condition,
+                _known(card, 'condition', None),
                 card.cause,
                 list(host.driver_versions),
+                card.model,
+                card.drain_reason,
+                [vars(member) for member in card.members],
+                list(card.unknown),
             )
             for host in found.hosts
             for card in host.cards
         ]
-        later = 'servers', *_LATER, 'driver_versions'
+        later = 'servers', *_LATER, 'driver_versions', *_LAST
         return ('host', 'host_state', *CARD_COLUMNS, *later), rows
 
     def asides(self) -> Iterator[str]:
@@ -55,6 +60,9 @@ class Status(query.Query):
         if count := len({h.server for host in self._hosts for h in host.passthrough}):
             servers = wording.count(count, 'server')
             yield self.wrap(f'{servers} with a PCI alias. See who.', 'Not shown: ')
+        if count := sum(len(host.unlocated) for host in self._hosts):
+            servers = wording.count(count, 'server')
+            yield self.wrap(f'{servers} whose card is unknown. See who.', 'Not shown: ')
 
     def prose(self) -> Iterator[str]:
         style = self.style
@@ -65,16 +73,20 @@ class Status(query.Query):
             if host.driver_versions:
                 name += f'  vGPU driver {text.line(", ".join(host.driver_versions))}'
             yield name
+            others = [*host.passthrough, *host.unlocated]
             for card in host.cards:
-                is_last = card is host.cards[-1] and not host.passthrough
-                yield from self._card(card, is_last)
-            for holder in host.passthrough:
-                branch, below = style.branch(holder is host.passthrough[-1])
+                yield from self._card(card, card is host.cards[-1] and not others)
+            for holder in others:
+                branch, below = style.branch(holder is others[-1])
                 words = f"{holder.address}  Nova's passthrough, {holder.pci_alias}:"
+                words = words if holder in host.passthrough else 'Card unknown:'
                 words += f' {who.name_of(holder)}  {holder.state}'
                 yield self.wrap(words.strip(), branch, f'{below}  ')
             yield ''
-        yield self.wrap(_summary(self._hosts), margin=0)
+        is_complete = not any(
+            each.failed and each.source == 'Placement' for each in self.unchecked
+        )
+        yield self.wrap(_summary(self._hosts, is_complete), margin=0)
         yield from self.unchecked_lines()
 
     def _card(self, card: api.Card, is_last: bool) -> Iterator[str]:
@@ -86,13 +98,16 @@ class Status(query.Query):
             kind = 'any size'
         elif sum(bool(size.used) for size in card.sizes) > 1:
             kind = 'several sizes'
-        amounts = [f'{card.used}/{card.total or "?"} used', f'{card.free} free']
-        if card.held_back:
+        used, total, free = (_known(card, n, '?') for n in ('used', 'total', 'free'))
+        amounts = [f'{used}/{total or "?"} used', f'{free} free']
+        if card.held_back and 'held_back' not in card.unknown:
             amounts.append(f'{card.held_back} held back')
         used, held, free = _bar(card)
         bar = f'[{used}{style.warn(held)}{style.good(free)}]'
         head = f'{branch}{text.line(card.address)}  '
         usage = ', '.join(amounts) if card.total or card.used else 'nothing on offer'
+        if 'free' in card.unknown:
+            usage = 'use and condition unknown'
         if len(head) + _BAR + len(usage) + len(kind) < 74:
             yield f'{head}{bar}  {usage:<16}  {kind}'.rstrip()
         else:
@@ -107,15 +122,25 @@ class Status(query.Query):
             yield self.wrap(f'Room for {" or ".join(room)}.', stem, stem)
         if card.reason:
             yield style.warn(self.wrap(card.reason, stem, stem))
+        if 'holders' in card.unknown and card.used:
+            yield style.warn(self.wrap('Its holders are unknown.', stem, stem))
+        if idle := [each.address for each in card.members if each.server == '']:
+            yield self.wrap(f'No server has {", ".join(idle)}.', stem, stem)
         for holder in card.holders:
             branch, below = style.branch(holder is card.holders[-1])
             amount = f'{holder.amount} x ' if holder.amount > 1 else ''
             words = f'{amount}{who.name_of(holder)}  {holder.state}'
             if holder.server in letters:
                 words = f'{letters[holder.server]} {words}'
+            if own := [m.address for m in card.members if m.server == holder.server]:
+                words += f' on {", ".join(own)}'
             words += f' ({holder.note})' if holder.note else ''
             lines = self.wrap(words, trunk + branch, f'{trunk}{below}  ')
             yield style.warn(lines) if holder.note else lines
+
+
+def _known(card: api.Card, field: str, unknown: object) -> Any:
+    return unknown if field in card.unknown else getattr(card, field)
 
 
 def _letters(card: api.Card) -> dict[str, str]:
@@ -131,6 +156,8 @@ def _short(size: api.Size) -> str:
 def _bar(card: api.Card) -> tuple[str, str, str]:
     """Return the used, held-back and free parts of a bar. No small part is lost."""
     parts = (card.used, card.held_back, card.free)
+    if 'total' in card.unknown:
+        return '?' * _BAR, '', ''
     if not sum(parts):
         return '', ' ' * _BAR, ''
     cells = [max(1, round(part * _BAR / sum(parts))) if part else 0 for part in parts]
@@ -138,18 +165,20 @@ def _bar(card: api.Card) -> tuple[str, str, str]:
     return '#' * cells[0], 'x' * cells[1], '.' * cells[2]
 
 
-def _summary(hosts: Sequence[api.Host]) -> str:
+def _summary(hosts: Sequence[api.Host], is_complete: bool) -> str:
     if not (cards := [card for host in hosts for card in host.cards]):
+        if not is_complete:
+            return 'The cards are unknown.'
         if hosts:
             return 'No card has a provider. "accel-lifecycle adopt" plans the way in.'
         return 'No accelerators were found. "accel-lifecycle discover" lists a host\'s.'
-    shut = sum(c.free for h in hosts if h.state in _SHUT for c in h.cards)
-    rest = f', and {shut} on hosts that are down or disabled' if shut else ''
     used, held, free = (
-        sum(getattr(card, name) for card in cards)
+        '?'
+        if any(name in card.unknown for card in cards)
+        else sum(getattr(card, name) for card in cards)
         for name in ('used', 'held_back', 'free')
     )
     return (
         f'{wording.count(len(cards), "card")}: {used} in use (#), {held} held back '
-        f'(x), {free - shut} free (.){rest}'
+        f'(x), {free} free (.)'
     )

@@ -50,7 +50,11 @@ class Who(query.Query):
             yield self.wrap(title, '  ', 6)
         details: dict[str, Sequence[str]] = {
             'server': [holder.server] if holder.server_name else [],
-            'project': [holder.project],
+            'project': [
+                f'{holder.project_name!r} ({holder.project})'
+                if holder.project_name
+                else holder.project
+            ],
             'card': [holder.cause],
             'alias': [holder.pci_alias],
             'amount': [str(holder.amount)] if holder.amount > 1 else [],

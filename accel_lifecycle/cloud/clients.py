@@ -4,11 +4,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent import futures
 import functools
 import threading
+import time
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib import parse
 
 from accel_lifecycle import errors
-from accel_lifecycle.cloud.service import Reply, Service, roles_of
+from accel_lifecycle.cloud.service import Outage, Reply, Service, roles_of
 
 if TYPE_CHECKING:
     from openstack.connection import Connection as Connection
@@ -25,23 +26,35 @@ Progress = Callable[[str, int, int], None]
 HOW_TO_NAME = 'Give --os-cloud, or set OS_CLOUD or the other OS_ variables.'
 
 CONCURRENCY = 8
+#: Up to this many hosts are asked about one by one. For more, we list everything.
+FEW = 10
 _TIMEOUT = 60
 # Cyborg takes about five seconds for each thousand ARQs, and has no paging.
 _LISTING_TIMEOUT = 600
 
 
 class Client(Service):
-    """One service at one microversion. No answer ever comes from the SDK's cache."""
+    """One service at one microversion. No answer ever comes from the SDK's cache.
+
+    :param deadline: by ``time.monotonic``. A request may take half of the time that is
+        left, so that a silent service leaves some for the others.
+    """
 
     def __init__(
-        self, name: str, connect: Callable[[], Any], version: str, progress: Progress
+        self,
+        name: str,
+        connect: Callable[[], Any],
+        version: str,
+        progress: Progress,
+        deadline: float | None = None,
     ) -> None:
         roles = 'the admin role'
         if name == 'Cyborg':
             roles += ', and to delete a bound ARQ the service role'
         super().__init__(name, connect, _TIMEOUT, roles)
         self._type, _, self._version = version.partition(' ')
-        self._progress = progress
+        self._progress, self._deadline = progress, deadline
+        self._is_silent = False
 
     def request(
         self, method: str, url: str, allow: Collection[int] = (), **options: Any
@@ -51,7 +64,28 @@ class Client(Service):
         options['headers'] = {**own, **(options.get('headers') or {})}
         # Or the SDK would add the header for a default version of its own.
         options |= {'microversion': None, 'skip_cache': True}
-        return super().request(method, url, allow, **options)
+        send = functools.partial(super().request, method, url, allow, **options)
+        try:
+            return send() if self._deadline is None else self._by(self._deadline, send)
+        except Outage as error:
+            if not (cause := _network_error(error)):
+                raise
+            raise Outage(
+                f'{self.name} did not answer: {cause.rstrip(".")}. Check that it is '
+                'running, and its endpoint in the catalog.'
+            ) from error
+
+    def _by(self, deadline: float, send: Callable[..., Reply]) -> Reply:
+        """Send it from a thread, since no timeout covers the SDK's own requests."""
+        patience = (deadline - time.monotonic()) / 2
+        if patience > 0 and not self._is_silent:
+            pool = futures.ThreadPoolExecutor(1)
+            answer = pool.submit(send, timeout=patience + 1)
+            pool.shutdown(wait=False)
+            if futures.wait([answer], patience).done:
+                return answer.result()
+        self._is_silent = True
+        raise Outage(f'{self.name} did not answer in time. Look in its log.')
 
     def find(
         self, url: str, key: str | None, headers: Mapping[str, str] | None = None
@@ -95,8 +129,16 @@ class Client(Service):
 
 
 class Clients:
-    def __init__(self, connection: Connection, progress: Progress | None) -> None:
+    """Has a client of each service. ``timeout`` is for all of their calls together."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        progress: Progress | None,
+        timeout: float | None = None,
+    ) -> None:
         self._connection = connection
+        self._deadline = None if timeout is None else time.monotonic() + timeout
         self._progress = progress or (lambda what, done, total: None)
         self._lock = threading.Lock()
         self.nova = self._client('Nova', 'compute', '2.80')
@@ -165,16 +207,33 @@ class Clients:
         return results
 
     def _client(self, name: str, service_type: str, version: str = '') -> Client:
+        lock = threading.Lock()
+
         def connect() -> Any:
-            with self._lock:
+            with lock:
                 return getattr(self._connection, service_type)
 
         version = version and f'{service_type} {version}'
-        return Client(name, connect, version, self._report)
+        return Client(name, connect, version, self._report, self._deadline)
 
     def _report(self, what: str, done: int, total: int) -> None:
         with self._lock:
             self._progress(what, done, total)
+
+
+def _network_error(error: BaseException | None) -> str:
+    """Return the socket's own words, which each library on the way has wrapped."""
+    from openstack import exceptions
+
+    found = ''
+    while error:
+        if isinstance(error, OSError):
+            found = error.strerror or str(error)
+        elif isinstance(error, exceptions.ServiceDiscoveryException):
+            # The SDK says so for any failure of its first request.
+            found = 'its endpoint gives no version of its API'
+        error = error.__cause__ or error.__context__
+    return found
 
 
 def segment(text: str) -> str:

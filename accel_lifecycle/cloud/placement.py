@@ -84,7 +84,7 @@ class Placement:
         body = self._request('GET', url).body
         with self._service.parsing():
             kept = {u: a['resources'] for u, a in body['allocations'].items()}
-            if wanted.items() <= kept.items():
+            if wanted and wanted.items() <= kept.items():
                 return True
             if any(kept.pop(a.provider.uuid, None) != a.resources for a in old):
                 return False
@@ -137,6 +137,11 @@ class Placement:
     def drop_trait(self, trait: str) -> None:
         """Delete a trait, unless a provider has it."""
         self._request('DELETE', f'/traits/{trait}', success=[204], allow=[404, 409])
+
+    def drop_class(self, name: str) -> None:
+        """Delete a resource class, unless a provider has it."""
+        url = f'/resource_classes/{name}'
+        self._request('DELETE', url, success=[204], allow=[404, 409])
 
     def define_classes(self, names: Iterable[str]) -> None:
         """Create those custom classes that Placement lacks."""

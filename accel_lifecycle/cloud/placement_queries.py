@@ -1,15 +1,26 @@
 """The parts of Placement's API that only the operator's commands use."""
 
-import collections
 from collections.abc import Collection, Mapping
 import dataclasses
 import email.utils
-from typing import Any
+import functools
+from typing import Any, NamedTuple
 
-from accel_lifecycle.cloud.clients import Clients
-from accel_lifecycle.cloud.placement import Placement
+from accel_lifecycle.cloud.clients import FEW, Clients
 from accel_lifecycle.cloud.service import Reply
+from accel_lifecycle.model import marks
+from accel_lifecycle.model.capacity import Size
 from accel_lifecycle.model.provider import Provider
+
+# Placement sums up only the hosts that have room for what is asked. Nearly every host
+# has some memory left, and nothing is ever allocated of our driver's mark.
+_PROBES = 'MEMORY_MB', marks.DRIVER, 'DISK_GB'
+
+
+class Summary(NamedTuple):
+    traits: frozenset[str] = frozenset()
+    #: A size's total here is what is not reserved.
+    sizes: tuple[Size, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,9 +35,8 @@ class ConsumerRecord:
     providers: frozenset[str]
 
 
-class PlacementQueries(Placement):
+class PlacementQueries:
     def __init__(self, clients: Clients) -> None:
-        super().__init__(clients.placement)
         self._client, self._each = clients.placement, clients.each
 
     def listing(self) -> tuple[list[Provider], float | None]:
@@ -35,30 +45,34 @@ class PlacementQueries(Placement):
         listed = self._client.member(url, reply, 'resource_providers', list)
         return list(map(Provider.parse, listed)), _time(reply, 'Date')
 
-    def traits_by_provider(self, prefix: str, what: str) -> Mapping[str, set[str]]:
-        """Return each provider's traits of that prefix, at one call for each trait."""
-        names, found = self.traits_in_use(prefix), collections.defaultdict(set)
-        providers = self._each(what, self.having, names)
-        for name, having in zip(names, providers, strict=True):
-            for provider in having:
-                found[provider.uuid].add(name)
-        return found
-
     def part(self, provider: str, name: str) -> dict[str, Any] | None:
         """Return its allocations, inventories or usages, or None if it has gone."""
         return self._client.find(f'/resource_providers/{provider}/{name}', name)
 
-    def summaries(self, providers: Collection[str]) -> dict[str, Any]:
-        """Return the traits, capacity and usage of at least these providers.
+    def summaries(
+        self, trees: Mapping[str, Collection[str]], *, is_all: bool
+    ) -> dict[str, Summary]:
+        """Return the summaries of at least these hosts and providers, if they exist.
 
-        One call sums up the whole tree of each host that could take a server. A full
-        host, or one beyond ``max_allocation_candidates``, is read the slow way.
+        One call sums up any number of hosts. Only one that is left out of every such
+        answer, as by ``max_allocation_candidates``, is read provider by provider.
+
+        :param trees: the UUIDs of some providers, by that of their host's.
+        :param is_all: they are all that the cloud has.
         """
-        url, query = '/allocation_candidates', {'resources': 'MEMORY_MB:1'}
-        found = dict(self._client.get(url, 'provider_summaries', dict, params=query))
-        rest = [uuid for uuid in providers if uuid not in found]
+        found: dict[str, Summary] = {}
+        for probe in _PROBES:
+            if not (roots := [root for root in trees if root not in found]):
+                break
+            read = functools.partial(self._candidates, probe)
+            if len(roots) > FEW or (is_all and not found):
+                found |= read(None)
+            else:
+                for each in self._each("Placement's hosts", read, roots):
+                    found |= each
+        rest = [u for root in trees if root not in found for u in (root, *trees[root])]
         summaries = self._each("Placement's cards", self._summary, rest)
-        return found | dict(zip(rest, summaries, strict=True))
+        return found | {u: s for u, s in zip(rest, summaries, strict=True) if s}
 
     def project_usages(self, project: str) -> dict[str, int]:
         query = {'project_id': project, 'consumer_type': 'all'}
@@ -88,25 +102,51 @@ class PlacementQueries(Placement):
             'user_id': consumer.user,
         }
         url = f'/allocations/{uuid}'
-        reply = self._request('PUT', url, json=json, success=[204], allow=[409])
+        # A later version would demand the consumer's type.
+        reply = self._client.request(
+            'PUT', url, [409], json=json, success=[204], microversion='1.28'
+        )
         return reply.status == 204
 
-    def drop_class(self, name: str) -> None:
-        """Delete a resource class, unless a provider has it."""
-        url = f'/resource_classes/{name}'
-        self._request('DELETE', url, success=[204], allow=[404, 409])
+    def _candidates(self, probe: str, root: str | None) -> dict[str, Summary]:
+        url, query = '/allocation_candidates', {'resources': f'{probe}:1'}
+        query |= {'in_tree': root} if root else {}
+        reply = self._client.request('GET', url, [400], params=query)
+        if reply.status == 400:
+            # It has no such class, or no such host.
+            return {}
+        listed = self._client.member(url, reply, 'provider_summaries', dict)
+        # Most cards of a cloud are in the same few states, and can share one object.
+        alike: dict[Summary, Summary] = {}
+        parsed = {}
+        for uuid, each in listed.items():
+            summary = _parse(each['traits'], each['resources'])
+            parsed[uuid] = alike.setdefault(summary, summary)
+        return parsed
 
-    def _summary(self, uuid: str) -> dict[str, Any]:
-        stock, used = self.part(uuid, 'inventories'), self.part(uuid, 'usages') or {}
+    def _summary(self, uuid: str) -> Summary | None:
+        if (stock := self.part(uuid, 'inventories')) is None:
+            return None
+        used = self.part(uuid, 'usages') or {}
         traits = self._client.find(f'/resource_providers/{uuid}/traits', None) or {}
         resources = {
             name: {
                 'capacity': int((i['total'] - i['reserved']) * i['allocation_ratio']),
                 'used': used.get(name, 0),
             }
-            for name, i in (stock or {}).items()
+            for name, i in stock.items()
         }
-        return {'traits': traits.get('traits', ()), 'resources': resources}
+        return _parse(traits.get('traits', ()), resources)
+
+
+def _parse(
+    traits: Collection[str], resources: Mapping[str, Mapping[str, int]]
+) -> Summary:
+    sizes = (
+        Size(name, each['capacity'], each['used'], each['capacity'] - each['used'])
+        for name, each in sorted(resources.items())
+    )
+    return Summary(frozenset(traits), tuple(sizes))
 
 
 def _time(reply: Reply, header: str) -> float | None:

@@ -81,6 +81,16 @@ def variant(card: pci.Function) -> str:
     return ''
 
 
+@functools.cache
+def by_trait() -> dict[str, str]:
+    """Return the names of the common models, by the trait of each one's ids."""
+    return {
+        traits.gpu_product(vendor_id, product_id): f'{vendor} {name}'
+        for vendor_id, (vendor, names) in _COMMON.items()
+        for product_id, name in names.items()
+    }
+
+
 def _subsystem_id(card: pci.Function, part: str = 'device') -> str:
     text = sysfs.read_optional(f'{card.path}/subsystem_{part}') or ''
     return text.lower().removeprefix('0x')[:4]

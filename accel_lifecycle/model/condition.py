@@ -59,12 +59,18 @@ class Condition:
 
     def __str__(self) -> str:
         card, fault = self.member or 'It', _FAULTS.get(self.cause, '')
+        reason = f"'{self.cause}'" if self.cause.isprintable() else repr(self.cause)
         return {
-            State.DRAINED: f'{card} is drained: {self.cause!r}.',
+            State.DRAINED: f'{card} is drained: {reason}.',
             State.FAULTY: f'{card} is faulty. {fault} {self.detail}',
             State.RESETTING: f'{card} is being reset for its next guest.',
             State.UNREPORTED: 'cyborg-agent has stopped reporting it.',
         }[self.state].strip()
+
+
+def drain_reason(found: Iterable[Condition]) -> str:
+    """Return the reason of the first drain among these conditions, if there is one."""
+    return next((each.cause for each in found if each.state is State.DRAINED), '')
 
 
 def summarize(found: Iterable[Condition]) -> tuple[str, str]:

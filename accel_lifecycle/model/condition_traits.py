@@ -15,6 +15,7 @@ REQUESTED = 'CUSTOM_ACCEL_DRAINS_CHANGED'
 #: More than its drain holds the provider back, so only its host may open it again.
 WITHHELD = 'CUSTOM_ACCEL_WITHHELD'
 #: Followed by the address of a card behind a provider, where its name does not tell.
+#: A second such trait adds the server that has the card.
 MEMBER_PREFIX = 'CUSTOM_ACCEL_MEMBER_'
 
 
@@ -48,6 +49,21 @@ def members_in(traits: Iterable[str]) -> list[str]:
 
 def member_trait(address: str) -> str:
     return MEMBER_PREFIX + _spell(address)
+
+
+def holders_in(traits: Iterable[str]) -> dict[str, str]:
+    """Return the server of each card for which :func:`holder_trait` names one."""
+    found = {}
+    for trait in traits:
+        card, _, server = trait.removeprefix(MEMBER_PREFIX).partition('__')
+        with contextlib.suppress(ValueError):
+            if trait.startswith(MEMBER_PREFIX) and server:
+                found[_address(card)] = server.lower().replace('_', '-')
+    return found
+
+
+def holder_trait(address: str, server: str) -> str:
+    return f'{member_trait(address)}__{_spell(server)}'
 
 
 def trial_trait(member: str) -> str:

@@ -41,6 +41,8 @@ def findings(
         first.unchecked += news
         return [dataclasses.replace(each, fixable=False) for each in suspects]
     seen = set(map(comparison.key, suspects))
+    first.name_projects(s.project for each in suspects for s in each.servers)
+    second.projects = first.projects
     again = comparison.compare(second, min_age, disabled)
     return [each for each in again if comparison.key(each) in seen]
 
@@ -124,7 +126,7 @@ def _delete_allocation(cloud: Cloud, snapshot: Snapshot, finding: Finding) -> st
             if body is not None and not Server.parse(body).is_unplaced:
                 return 'The server is getting a host just now.'
     consumer = snapshot.consumers[finding.item]
-    is_done = cloud.placement_api.clear_allocations(finding.item, consumer)
+    is_done = cloud.placement_queries.clear_allocations(finding.item, consumer)
     return '' if is_done else _CHANGED
 
 

@@ -4,12 +4,13 @@ A server with an operation under way may disagree with itself in any way, and so
 never the subject of a finding.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 import dataclasses
 import functools
 import shlex
 from typing import Any
 
+from accel_lifecycle.api import _results as results
 from accel_lifecycle.api._audit import guards
 from accel_lifecycle.api._read import dependents, holder_records, incidents
 from accel_lifecycle.api._read.holder_records import HolderRecord
@@ -136,6 +137,27 @@ def make(code: str, item: str, message: str, **fields: Any) -> Finding:
     return Finding(code=code, item=item, message=message, **fields)
 
 
+def with_servers(snapshot: Snapshot, found: Iterable[Finding]) -> list[Finding]:
+    """Return the findings with the servers that each concerns, and their projects."""
+    pairs = [
+        (each, [_public(server)] if server else each.servers)
+        for each in found
+        for server in [snapshot.servers.get(each.server)]
+    ]
+    snapshot.name_projects(s.project for _, servers in pairs for s in servers)
+    names = snapshot.projects
+    return [
+        dataclasses.replace(
+            finding,
+            servers=tuple(
+                dataclasses.replace(s, project_name=names.get(s.project, ''))
+                for s in servers
+            ),
+        )
+        for finding, servers in pairs
+    ]
+
+
 def key(finding: Finding) -> tuple[str, ...]:
     """Return what identifies a finding from one snapshot to the next."""
     return finding.code, finding.item, finding.card, finding.server
@@ -224,7 +246,7 @@ class _Comparison:
             elif rp.node != server.node:
                 message = f'{about} is bound here, but {self._whereabouts(server)}.'
                 yield self._with_remedy(finding('misplaced-arq', message), arq, server)
-            elif rp.uuid and server.uuid not in rp.allocations:
+            elif snapshot.has_placement and rp.uuid and server.uuid not in rp.amounts:
                 message = f'{about} is bound on a card where it has no allocation.'
                 step = _how_to_allocate(server)
                 yield finding('missing-allocation', message, next_step=step)
@@ -366,18 +388,20 @@ class _Comparison:
         known, address = self._snapshot.servers, condition.member or rp.address
         held = {hold.server for hold in self._holds_on[rp.name]} & known.keys()
         servers = [known[uuid] for uuid in sorted(held) if condition.concerns(uuid)]
-        message = f'{condition} No server has it.'
+        is_unknown = 'holders' in rp.unknown or not self._snapshot.has_nova
+        message = f'{condition}{"" if is_unknown else " No server has it."}'
         card = shlex.join([self._snapshot.host_of(rp.node), address])
         step = _CURES.get(condition.cause, _REBOOT).format(card)
         if servers:
-            users = '; '.join(f'{each} of project {each.project}' for each in servers)
+            users = '; '.join(f'{s} of project {self._project(s)}' for s in servers)
             message = f'{condition} On it: {users}.'
             step = (
                 f'Empty it: "accel-lifecycle drain {card} --reason faulty --move '
                 f'--cold". {step} At the end, undrain it.'
             )
         item = f'{address} {condition.cause}'
-        return self._about(rp)('faulty-card', item, message, next_step=step)
+        made = self._about(rp)('faulty-card', item, message, next_step=step)
+        return dataclasses.replace(made, servers=tuple(map(_public, servers)))
 
     # This host
 
@@ -518,6 +542,10 @@ class _Comparison:
         is_running = incidents.runs_in_error(self._snapshot, server)
         return server.status == 'ERROR' and not is_running
 
+    def _project(self, server: Server) -> str:
+        name = self._snapshot.projects.get(server.project)
+        return repr(name) if name else server.project
+
     def _whereabouts(self, server: Server) -> str:
         if not server.node:
             return f'the server is {server.status}, on no host'
@@ -527,6 +555,12 @@ class _Comparison:
         """Return :func:`make` for the findings about one card, and perhaps a server."""
         host = self._snapshot.host_of(rp.node)
         return functools.partial(make, host=host, card=rp.name, server=server)
+
+
+def _public(server: Server) -> results.Server:
+    return results.Server(
+        uuid=server.uuid, name=server.name, project=server.project, project_name=''
+    )
 
 
 def _how_to_allocate(server: Server) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 import contextlib
 import dataclasses
+import re
 from typing import Any
 
 from accel_lifecycle import errors
@@ -12,7 +13,7 @@ from accel_lifecycle.api._results import BadName, Order
 from accel_lifecycle.cloud.cyborg import Cyborg
 from accel_lifecycle.model import condition_traits, traits
 from accel_lifecycle.model.address import PciAddress
-from accel_lifecycle.model.condition import MAX_REASON, Condition, State
+from accel_lifecycle.model.condition import MAX_REASON, Condition, State, drain_reason
 from accel_lifecycle.model.provider import Provider, ProviderKind
 
 _WOULD_UNDO = (
@@ -21,6 +22,7 @@ _WOULD_UNDO = (
     '--disable" instead.'
 )
 _LATER = 'Its host offers it within a minute, if nothing else holds it back.'
+_TRIAL = 'Its host checks it again within a minute, and offers it only if it is sound.'
 
 #: Gives the new ``reserved`` of a class, from its inventory and what is used of it.
 _Reserve = Callable[[Mapping[str, Any], int], int]
@@ -53,23 +55,28 @@ def spellings(name: str) -> set[str]:
 
 
 def check_reason(reason: str) -> str:
-    reason = ' '.join(reason.split())
-    if not (reason and reason.isprintable()) or len(reason.encode()) > MAX_REASON:
+    """Return it on one line and otherwise as typed, or raise ConfigError."""
+    reason = re.sub(r'\s', ' ', reason.strip())
+    if not (reason and reason.isprintable()):
         raise errors.ConfigError(
-            f'Give a reason of 1 to {MAX_REASON} bytes of printable text. '
-            'Placement has room for no more.'
+            f'Give a reason of 1 to {MAX_REASON} bytes of printable text.'
+        )
+    if (size := len(reason.encode())) > MAX_REASON:
+        raise errors.ConfigError(
+            f'The reason has {size} bytes, and Placement has room for {MAX_REASON} '
+            'bytes. Shorten it.'
         )
     return reason
 
 
 class Drains:
     def __init__(self, reader: Reader) -> None:
-        self._reader, self._cloud = reader, reader.whole_cloud()[0]
+        self._reader, self._cloud = reader, reader.placement()[0]
         self._nodes, self._placement = reader.nodes, self._cloud.placement_api
 
     def targets(self, host: str, address: str | None) -> list[Target]:
         """Return one card, by its address or provider's name, or with None all."""
-        nodes, rps = self._reader.nodes_of(host), self._reader.whole_cloud()[1]
+        nodes, rps = self._reader.nodes_of(host), self._reader.placement()[1]
         whole = [Target(p, self._nodes[p.node].host) for p in rps if p.node in nodes]
         if not whole:
             raise BadName(
@@ -105,36 +112,42 @@ class Drains:
             except errors.CloudError as error:
                 yield target.result('failed', str(error))
 
-    def drain(self, target: Target, reason: str, dry_run: bool) -> Order:
+    def drain(
+        self, target: Target, reason: str, dry_run: bool, replace: bool = False
+    ) -> Order:
         rp, member = target.rp, target.member
         root = self._placement.traits(self._nodes[rp.node].provider)
         if not (rp.kind is ProviderKind.DIRECT or traits.DRAINS in root):
             return target.result('failed', _WOULD_UNDO)
-        if dry_run:
-            return target.result('planned')
-        trait = condition_traits.trait_of(Condition(State.DRAINED, reason, member))
         now = self._placement.traits(rp.provider)
-        had = condition_traits.in_traits(_drains(now, [member]))
-        if [c.cause for c in had] == [reason] and condition_traits.REQUESTED not in now:
-            return target.result('drained', 'It was so already.')
+        new = _drained(now, member, reason, replace)
+        kept = [each for each in _drains_of(now & new, member) if each.cause != reason]
+        detail = f'An earlier reason stays. {_in_words(kept)}' if kept else ''
+        if dry_run:
+            return target.result('planned', detail)
+        # An earlier command may have ended between its request and its reserve.
+        if new == now and condition_traits.REQUESTED not in now:
+            return target.result('drained', f'It was so already. {detail}'.strip())
 
         def edit(old: frozenset[str], is_closed: bool) -> frozenset[str]:
-            new = old - _drains(old, [member]) | {trait}
-            if is_closed and not _drains(old):
-                new |= {condition_traits.WITHHELD}
-            return new
+            withheld = (
+                {condition_traits.WITHHELD} if is_closed and not _drains(old) else ()
+            )
+            return _drained(old, member, reason, replace).union(withheld)
 
         old = self._request(rp.provider, edit)
         if not member:
             self.close(target)
-        elif not _drains(old, [member]):
+        elif not _drains_of(old, member):
             # Only the host knows whether that card is free, and it corrects this.
             self._reserve(
                 rp.provider,
                 lambda i, used: i['reserved'] + (i['reserved'] + used < i['total']),
             )
-        self._drop(_drains(old, [member]) - {trait})
-        return target.result('drained')
+        self._drop(_drains(old) - new)
+        if new == now:
+            detail = f'It was so already. {detail}'.strip()
+        return target.result('drained', detail)
 
     def close(self, target: Target) -> None:
         """Reserve all of a provider whose cards have just been drained."""
@@ -148,8 +161,13 @@ class Drains:
                 'failed', f'All of its bundle is drained. Undrain {rp.name}.'
             )
         was_disabled = rp.owner == 'cyborg' and self._enable(target)
-        states = {each.state for each in condition_traits.in_traits(now)}
-        if not (_drains(now, meant) or State.FAULTY in states):
+        ended = _drains_of(now, target.member)
+        faults = [
+            each
+            for each in condition_traits.in_traits(now)
+            if each.state is State.FAULTY and _concerns(each, target.member)
+        ]
+        if not (ended or faults):
             if was_disabled:
                 return target.result('undrained')
             return target.result('unchanged', 'It is not drained.')
@@ -167,7 +185,16 @@ class Drains:
         if is_clear := is_clear and len(used) < 2:
             self._reserve(rp.provider, lambda i, n: 0 if n or not used else i['total'])
         self._drop(gone)
-        return target.result('undrained', '' if is_clear else _LATER)
+        words = [
+            f"The drain of {each.member or rp.address} for '{each.cause}' has ended."
+            for each in ended
+        ]
+        if faults:
+            words += [_in_words(faults), _TRIAL]
+        elif not is_clear:
+            words.append(_LATER)
+        outcome = 'undrained' if ended or was_disabled else 'trial'
+        return target.result(outcome, ' '.join(words))
 
     def _enable(self, target: Target) -> bool:
         """Undo Cyborg's ``device disable``, which reserves all of a card."""
@@ -207,7 +234,7 @@ class Drains:
                 return
 
     def _used(self, provider: Provider) -> dict[str, int]:
-        return self._placement.part(provider.uuid, 'usages') or {}
+        return self._cloud.placement_queries.part(provider.uuid, 'usages') or {}
 
     def _drop(self, names: Collection[str]) -> None:
         """Delete the traits of old reasons, which would otherwise stay for ever."""
@@ -226,6 +253,41 @@ def _drains(
         if condition.state is State.DRAINED
         and (members is None or condition.member in members)
     )
+
+
+def _drains_of(names: Collection[str], member: str) -> list[Condition]:
+    """Return the drains that hold one card of a bundle, or with none named, any."""
+    found = condition_traits.in_traits(_drains(names))
+    return [each for each in found if _concerns(each, member)]
+
+
+def _concerns(condition: Condition, member: str) -> bool:
+    return not member or condition.member in ('', member)
+
+
+def _in_words(conditions: Sequence[Condition]) -> str:
+    return ' '.join(map(str, conditions))
+
+
+def _drained(
+    names: frozenset[str], member: str, reason: str, replace: bool
+) -> frozenset[str]:
+    """Return the traits with the card drained. Its reason stays, unless replaced."""
+    cards = condition_traits.members_in(names) or ['']
+    old = {card: drain_reason(_drains_of(names, card)) for card in cards}
+    meant = [card for card in cards if member in ('', card)]
+    new = old | {card: reason for card in meant if replace or not old[card]}
+    if new == old:
+        return names
+    if not member and {*new.values()} == {reason}:
+        kept, new = frozenset[str](), {'': reason}
+    else:
+        # The host's own traits also name each card's server.
+        kept = _drains(names, [card for card in cards if new[card] == old[card]])
+        shown = {each.member for each in condition_traits.in_traits(kept)}
+        new = {card: why for card, why in new.items() if why and card not in shown}
+    added = (Condition(State.DRAINED, why, card) for card, why in new.items())
+    return (names - _drains(names)).union(kept, map(condition_traits.trait_of, added))
 
 
 def tries(provider: Provider) -> Iterator[int]:

@@ -52,7 +52,7 @@ class Replacements:
             stocks, held = (
                 cloud.each(
                     "Nova's PCI providers",
-                    functools.partial(placement.part, name=part),
+                    functools.partial(cloud.placement_queries.part, name=part),
                     [each.uuid for each in novas],
                 )
                 for part in ('inventories', 'allocations')

@@ -1,35 +1,47 @@
 """Counts how many more of each size and flavor can start."""
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 import dataclasses
+import itertools
+from typing import Any
 
 from accel_lifecycle.api._plan import requests, sizes
 from accel_lifecycle.api._plan.matcher import HostRoom, Matcher
+from accel_lifecycle.api._read import models
 from accel_lifecycle.api._read.providers import Stock
 from accel_lifecycle.api._read.reader import Reader
 from accel_lifecycle.api._read.records import Gaps
 from accel_lifecycle.api._results import Capacity, Room
+from accel_lifecycle.model.flavor import Flavor
 
 
 def read(reader: Reader, by_host: bool) -> Capacity:
-    stock, unchecked = reader.stock(), Gaps(reader.unchecked)
-    zones = {}
-    with unchecked.attempt(stock.cloud.nova, 'availability zones'):
-        services = stock.cloud.services()
+    stock, unchecked = reader.stock(needs_nova=False), Gaps(reader.unchecked)
+    zones, flavors, cloud = {}, [], stock.cloud
+    with unchecked.attempt(cloud.nova):
+        services = cloud.services()
         zones = {host: each.get('zone') or '' for host, each in services.items()}
-    found = [*_of_sizes(stock), *_of_flavors(stock, unchecked)]
+        flavors = cloud.flavors()
+    found = itertools.chain(_of_sizes(stock), _of_flavors(stock, flavors, unchecked))
 
     free: collections.Counter[Room] = collections.Counter()
     competing = set()
+    names: dict[Room, set[str]] = collections.defaultdict(set)
     for room in found:
         zone, host = zones.get(room.host, ''), room.host if by_host else ''
-        key = dataclasses.replace(room, zone=zone, host=host, free=0, competes=False)
+        key = dataclasses.replace(
+            room, zone=zone, host=host, free=0, competes=False, models=()
+        )
+        names[key].update(room.models)
         free[key] += room.free
         if room.competes:
             competing.add(key)
     rooms = [
-        dataclasses.replace(k, free=n, competes=k in competing) for k, n in free.items()
+        dataclasses.replace(
+            k, free=n, competes=k in competing, models=tuple(sorted(names[k] - {''}))
+        )
+        for k, n in free.items()
     ]
     rooms.sort(key=lambda r: (r.zone, r.host, r.kind != 'size', r.name, r.owner))
     return Capacity(rooms=tuple(rooms), unchecked=tuple(unchecked))
@@ -46,18 +58,24 @@ def _of_sizes(stock: Stock) -> Iterator[Room]:
                 name=kind.name,
                 resource_class=kind.resource_class,
                 owner=kind.owner,
-                free=size.free if node.is_open else 0,
+                free=max(0, size.free) if node.is_open else 0,
                 competes=bool(rp.sizes),
+                models=(models.name(rp.traits),),
             )
 
 
-def _of_flavors(stock: Stock, unchecked: Gaps) -> Iterator[Room]:
-    flavors, cloud = [], stock.cloud
-    with unchecked.attempt(cloud.nova, 'flavors'):
-        flavors = cloud.flavors()
-    for flavor in flavors:
+def _of_flavors(
+    stock: Stock, flavors: Sequence[Mapping[str, Any]], unchecked: Gaps
+) -> Iterator[Room]:
+    cloud = stock.cloud
+    countable = [f for f in flavors if not Flavor.parse(f['extra_specs']).profile]
+    if len(countable) < len(flavors):
+        with unchecked.attempt(cloud.cyborg, 'flavors with a device profile'):
+            _ = cloud.profiles
+            countable = [*flavors]
+    for flavor in countable:
         subject, unsure = f'flavor {flavor["name"]!r}', 0
-        with unchecked.attempt(cloud.cyborg, subject):
+        with unchecked.attempt(cloud.placement, 'flavors'):
             request = requests.of_flavor(cloud, '', flavor, stock.classes)
             if request.faults or not request.groups:
                 continue
@@ -78,6 +96,11 @@ def _of_flavors(stock: Stock, unchecked: Gaps) -> Iterator[Room]:
                     owner='cyborg' if request.profile else 'nova',
                     free=free,
                     competes=competes,
+                    models=tuple(
+                        models.name(rp.traits)
+                        for each in matcher.by_node[node]
+                        for rp in each
+                    ),
                 )
         if unsure:
             reason = (

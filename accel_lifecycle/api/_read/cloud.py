@@ -1,13 +1,14 @@
 """Looks things up in the cloud, by name or by id."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 import functools
 import re
 from typing import Any
 
 from accel_lifecycle.api._read.records import Server
 from accel_lifecycle.api._results import BadName
-from accel_lifecycle.cloud.clients import Clients, segment
+from accel_lifecycle.cloud.clients import FEW, Clients, segment
+from accel_lifecycle.cloud.placement import Placement
 from accel_lifecycle.cloud.placement_queries import PlacementQueries
 from accel_lifecycle.host.mdev import is_uuid
 from accel_lifecycle.model.allocation import Group
@@ -15,7 +16,11 @@ from accel_lifecycle.model.allocation import Group
 
 class Cloud(Clients):
     @functools.cached_property
-    def placement_api(self) -> PlacementQueries:
+    def placement_api(self) -> Placement:
+        return Placement(self.placement)
+
+    @functools.cached_property
+    def placement_queries(self) -> PlacementQueries:
         return PlacementQueries(self)
 
     @property
@@ -65,6 +70,26 @@ class Cloud(Clients):
                 )
             return str(found[0]['id'])
 
+    def project_names(self, projects: Collection[str]) -> dict[str, str]:
+        """Return the names of at least those projects that exist, by id."""
+        keystone = self.keystone
+
+        def find(project: str) -> Any:
+            return keystone.find(f'/projects/{segment(project)}', 'project')
+
+        if len(projects) > FEW:
+            found = keystone.get('/projects', 'projects')
+        else:
+            found = self.each("Keystone's projects", find, list(projects))
+        return {each['id']: each['name'] for each in found if each}
+
+    def servers_like(self, text: str) -> list[Server]:
+        """Return the server with that UUID, or else those with it in their names."""
+        if is_uuid(text.lower()) and (server := self.find_server(text)):
+            return [server]
+        listed = self._servers_matching(_pattern(text))
+        return [each for each in listed if text.lower() in each.name.lower()]
+
     def find_server(self, name: str) -> Server | None:
         nova = self.nova
         with nova.parsing():
@@ -72,15 +97,22 @@ class Cloud(Clients):
                 body = nova.find(f'/servers/{segment(name.lower())}', 'server')
                 if body is not None:
                     return Server.parse(body)
-            # The filter is a regular expression, in the dialect of Nova's database.
-            query = {'name': f'^{re.sub("[^A-Za-z0-9-]+", ".+", name)}$'}
-            if self.may_be_admin:
-                query['all_tenants'] = '1'
-            listed = nova.listing('/servers/detail', 'servers', query)
-            found = [each for each in map(Server.parse, listed) if each.name == name]
+        listed = self._servers_matching(f'^{_pattern(name)}$')
+        found = [each for each in listed if each.name == name]
         if len(found) > 1:
             raise BadName(
                 f'{len(found)} servers are called {name!r}. Give the UUID of one, such '
                 f'as {", ".join(each.uuid for each in found[:5])}.'
             )
         return found[0] if found else None
+
+    def _servers_matching(self, pattern: str) -> list[Server]:
+        query = {'name': pattern} | ({'all_tenants': '1'} if self.may_be_admin else {})
+        with self.nova.parsing():
+            listed = self.nova.listing('/servers/detail', 'servers', query)
+            return list(map(Server.parse, listed))
+
+
+def _pattern(name: str) -> str:
+    """Return a regular expression that matches the name in any database's dialect."""
+    return re.sub('[^A-Za-z0-9-]+', '.+', name)

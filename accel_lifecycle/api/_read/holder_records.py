@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 import dataclasses
 
-from accel_lifecycle.api._read import incidents
+from accel_lifecycle.api._read import bundles, incidents
 from accel_lifecycle.api._read.local_host import Local, Vgpu
 from accel_lifecycle.api._read.records import Arq, Migration, ProviderRecord, Server
 from accel_lifecycle.api._read.snapshot import Snapshot
@@ -100,6 +100,30 @@ def join(snapshot: Snapshot) -> list[HolderRecord]:
     return holds
 
 
+def unlocated(snapshot: Snapshot, known: Iterable[HolderRecord]) -> list[HolderRecord]:
+    """Return the servers whose flavor has a card, where Placement cannot say which."""
+    if snapshot.has_placement:
+        return []
+    unread = {rp.node for rp in snapshot.providers if 'holders' in rp.unknown}
+    listed = {*snapshot.node_of.values()}
+    located = {hold.server for hold in known}
+    found = []
+    for uuid, server in snapshot.servers.items():
+        node, flavor = server.node, server.accelerators
+        is_in_scope = node and (snapshot.scope is None or node in snapshot.scope)
+        if (
+            is_in_scope
+            and (node in unread or not listed)
+            and (flavor.profile or flavor.resources)
+            and uuid not in located
+            # The custom class of a bare-metal flavor is its node's.
+            and server.flavor['extra_specs'].get('resources:VCPU') != '0'
+        ):
+            amount = sum(flavor.resources.values()) or 1
+            found.append(HolderRecord(ProviderRecord.nameless(node), uuid, '', amount))
+    return found
+
+
 def describe(
     snapshot: Snapshot, holds: Iterable[HolderRecord], processes: bool = False
 ) -> tuple[Holder, ...]:
@@ -107,6 +131,15 @@ def describe(
     found = [_holder(snapshot, hold, processes) for hold in holds]
     found.sort(key=lambda h: (h.host, h.address, not h.server, h.server_name, h.server))
     return tuple(found)
+
+
+def name_projects(snapshot: Snapshot, holds: Iterable[HolderRecord]) -> None:
+    """Look up the names that :func:`describe` gives to the projects of these."""
+    owners = (
+        snapshot.servers.get(hold.server) or snapshot.consumers.get(hold.consumer)
+        for hold in holds
+    )
+    snapshot.name_projects(each.project for each in owners if each)
 
 
 def _named_by(guest: Guest, local: Local) -> Iterable[tuple[str, tuple[str, ...]]]:
@@ -131,6 +164,7 @@ def _holder(snapshot: Snapshot, hold: HolderRecord, processes: bool) -> Holder:
     claimed = {claim.resource_class for claim in hold.claims}
     classes = hold.rp.amounts.get(hold.consumer) or claimed
     arqs = {a.uuid for a in hold.arqs} | {c.arq for c in hold.claims if c.arq}
+    cards = bundles.servers(snapshot, hold.rp) if hold.server else {}
     name = project = ''
     if server:
         name, project, state = server.name, server.project, server.status
@@ -141,6 +175,7 @@ def _holder(snapshot: Snapshot, hold: HolderRecord, processes: bool) -> Holder:
         if hold.foreign or (guest and not guest.server_name and not hold.claims):
             state = 'FOREIGN'
     is_running = server and incidents.runs_in_error(snapshot, server)
+    project = project or (consumer.project if consumer else '')
     noted = _RUNS_IN_ERROR if is_running else state
     return Holder(
         host=snapshot.host_of(hold.rp.node),
@@ -149,13 +184,14 @@ def _holder(snapshot: Snapshot, hold: HolderRecord, processes: bool) -> Holder:
         amount=hold.allocated or len(hold.claims or hold.arqs or hold.devices),
         server=hold.server,
         server_name=name,
-        project=project or (consumer.project if consumer else ''),
+        project=project,
+        project_name=snapshot.projects.get(project, ''),
         state=state,
         note=_note(hold, noted, migration, guest)
         or _trouble(snapshot, server, condition),
         arqs=tuple(sorted(arqs)),
         migration=migration.uuid if migration else '',
-        devices=tuple(hold.devices),
+        devices=tuple(hold.devices or (c for c in cards if cards[c] == hold.server)),
         processes=tuple(dict.fromkeys(users)),
         condition=condition,
         cause=cause,

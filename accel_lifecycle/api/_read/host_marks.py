@@ -13,7 +13,7 @@ def read(snapshot: Snapshot) -> None:
     rps = group_by((p for p in snapshot.providers if p.uuid), lambda rp: rp.node)
     with snapshot.unchecked.attempt(snapshot.cloud.placement):
         snapshot.driverless = {
-            node: {rp.uuid: placement.traits(rp.provider) for rp in rps[node]}
+            node: {rp.uuid: rp.traits for rp in rps[node]}
             for node in driverless(placement) & rps.keys()
         }
         if snapshot.local:

@@ -6,7 +6,6 @@ from accel_lifecycle.api._read.holder_records import HolderRecord
 from accel_lifecycle.api._read.records import ProviderRecord
 from accel_lifecycle.api._read.snapshot import Snapshot, group_by
 from accel_lifecycle.model import aliases
-from accel_lifecycle.model.provider import ProviderKind
 
 _NO_FLAVORS = 'Only Nova can say which servers have the devices of [pci] device_spec.'
 _WHICH_CARD = (
@@ -43,12 +42,11 @@ def _holds(snapshot: Snapshot, known: Sequence[HolderRecord]) -> Iterator[Holder
         if not guest:
             if all(hold.consumer for hold in holds_of[uuid]):
                 amount = sum(server.aliases.values())
-                yield HolderRecord(_card(server.node, ''), uuid, allocated=amount)
+                yield HolderRecord(
+                    ProviderRecord.nameless(server.node), uuid, allocated=amount
+                )
             continue
         ours = {device for hold in holds_of[uuid] for device in hold.devices}
         for address in sorted({str(h.address) for h in guest.domain.hostdevs} - ours):
-            yield HolderRecord(_card(server.node, address), uuid, attached=[address])
-
-
-def _card(node: str, address: str) -> ProviderRecord:
-    return ProviderRecord(name='', node=node, address=address, kind=ProviderKind.OTHER)
+            card = ProviderRecord.nameless(server.node, address)
+            yield HolderRecord(card, uuid, attached=[address])

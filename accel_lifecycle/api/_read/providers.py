@@ -1,47 +1,118 @@
-"""Reads the providers of cards from Placement, in detail or as one summary."""
+"""Reads the providers of cards from Placement, with no call for an idle card.
+
+One summary has every provider's traits, room and usage. It lacks the consumers, which
+cost a call for each card in use, and the totals, which cards of one model share.
+"""
 
 import collections
-from collections.abc import Mapping, Sequence
-import dataclasses
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from accel_lifecycle.api._read.cloud import Cloud
 from accel_lifecycle.api._read.records import Node, ProviderRecord
+from accel_lifecycle.cloud.placement_queries import Summary
 from accel_lifecycle.model import condition_traits
-from accel_lifecycle.model.capacity import Size
-from accel_lifecycle.model.flavor import VGPU
+from accel_lifecycle.model.provider import ProviderKind
+
+_CARDS = "Placement's cards"
+
+#: By class.
+_Totals = Mapping[str, int]
+
+
+def summarize(
+    cloud: Cloud, rps: Sequence[ProviderRecord], *, is_all: bool
+) -> tuple[list[ProviderRecord], dict[str, Summary]]:
+    """Return the providers that still exist with their room, and each node's summary.
+
+    :param is_all: they are all that the cloud has.
+    """
+    trees = collections.defaultdict(list)
+    for rp in rps:
+        trees[rp.root].append(rp.uuid)
+    with cloud.placement.parsing():
+        found = cloud.placement_queries.summaries(trees, is_all=is_all)
+    return (
+        [rp.with_summary(found[rp.uuid]) for rp in rps if rp.uuid in found],
+        {rp.node: found.get(rp.root, Summary()) for rp in rps},
+    )
+
+
+def with_allocations(
+    cloud: Cloud, rps: Sequence[ProviderRecord]
+) -> list[ProviderRecord]:
+    """Return the providers with what each consumer has of them."""
+
+    def read(rp: ProviderRecord) -> ProviderRecord:
+        held = cloud.placement_queries.part(rp.uuid, 'allocations') or {}
+        return rp.with_amounts({uuid: each['resources'] for uuid, each in held.items()})
+
+    busy = {rp.uuid: rp for rp in cloud.each(_CARDS, read, [p for p in rps if p.used])}
+    return [busy.get(rp.uuid, rp) for rp in rps]
+
+
+def with_totals(
+    cloud: Cloud, rps: Sequence[ProviderRecord], here: str
+) -> list[ProviderRecord]:
+    """Return the providers with their totals, and so with what is reserved.
+
+    A card takes the totals of another of its model if they account for its room. Any
+    other is asked for its own, and so is each card of the node ``here``.
+    """
+    known: dict[Hashable, list[_Totals]] = collections.defaultdict(list)
+    done: dict[str, ProviderRecord] = {}
+
+    def read(rp: ProviderRecord) -> ProviderRecord:
+        found = cloud.placement_queries.part(rp.uuid, 'inventories') or {}
+        return rp.with_totals(
+            {name: each['total'] for name, each in found.items()},
+            {name: each['total'] - each['reserved'] for name, each in found.items()},
+        )
+
+    samples: list[Callable[[ProviderRecord], Hashable]] = [
+        _model,
+        lambda rp: (_model(rp), *rp.offered.items()),
+        lambda rp: rp.uuid,
+    ]
+    for sample in samples:
+        left = [rp for rp in rps if rp.uuid not in done]
+        asked = {rp.uuid if rp.node == here else sample(rp): rp for rp in left}
+        for rp in cloud.each(_CARDS, read, list(asked.values())):
+            done[rp.uuid] = rp
+            totals = {size.resource_class: size.total for size in rp.stock}
+            if totals not in (alike := known[_model(rp)]):
+                alike.append(totals)
+                alike.sort(key=lambda each: sum(each.values()))
+        for rp in left:
+            if rp.uuid not in done and (found := _borrowing(rp, known[_model(rp)])):
+                done[rp.uuid] = found
+    return [done[rp.uuid] for rp in rps]
 
 
 def in_detail(
     cloud: Cloud, rps: Sequence[ProviderRecord], here: str, inventories: bool
 ) -> list[ProviderRecord]:
-    """Return the providers that still exist, with their conditions and allocations.
+    """Return all that is known of the cloud's providers, or raise CloudError."""
+    found = with_allocations(cloud, summarize(cloud, rps, is_all=True)[0])
+    return with_totals(cloud, found, here) if inventories else found
 
-    :param inventories: read those of every provider, not only of those ``here``.
-    """
-    if not rps:
-        return []
-    placement, what = cloud.placement_api, "the cards' conditions"
-    shown = placement.traits_by_provider(condition_traits.PREFIX, what)
 
-    def read(rp: ProviderRecord) -> ProviderRecord | None:
-        if (held := placement.part(rp.uuid, 'allocations')) is None:
-            return None
-        rp = dataclasses.replace(
-            rp,
-            amounts={consumer: each['resources'] for consumer, each in held.items()},
-            conditions=tuple(condition_traits.in_traits(shown.get(rp.uuid, ()))),
-        )
-        if not inventories and rp.node != here:
-            return rp
-        stock = placement.part(rp.uuid, 'inventories')
-        if stock is None:
-            return None
-        has_default = VGPU in stock and len(stock) > 1
-        return rp.with_stock(
-            stock, placement.traits(rp.provider) if has_default else ()
-        )
+def _model(rp: ProviderRecord) -> Hashable:
+    """Return what is equal for cards of one model that are set up in the same way."""
+    return rp.kind, *rp.offered, condition_traits.others(rp.traits), len(rp.members)
 
-    return list(filter(None, cloud.each("Placement's cards", read, rps)))
+
+def _borrowing(rp: ProviderRecord, known: Sequence[_Totals]) -> ProviderRecord | None:
+    """Return it with the totals of a like card, unless they leave room unexplained."""
+    offered = rp.offered
+    # The traits of one of Nova's own vGPU parents do not tell its type.
+    is_explained = rp.conditions and len(known) == 1
+    is_explained = is_explained and rp.kind is not ProviderKind.OTHER
+    for totals in known:
+        if all(amount <= totals[name] for name, amount in offered.items()):
+            found = rp.with_totals(totals, offered)
+            if is_explained or not (found.reserved or rp.conditions):
+                return found
+    return None
 
 
 class Stock:
@@ -50,40 +121,20 @@ class Stock:
     def __init__(
         self, cloud: Cloud, nodes: Mapping[str, Node], rps: Sequence[ProviderRecord]
     ) -> None:
-        roots = {rp.node: nodes[rp.node].uuid for rp in rps}
-        uuids = [*roots.values(), *(rp.uuid for rp in rps)]
-        with cloud.placement.parsing():
-            found = cloud.placement_api.summaries(uuids)
-            sizes = {uuid: _sizes(found[uuid]['resources']) for uuid in uuids}
-            #: By provider's UUID.
-            self.traits = {u: frozenset(each['traits']) for u, each in found.items()}
-        self.cloud = cloud
-        # A provider's host that Nova does not list takes no server.
-        self.nodes = {
-            name: dataclasses.replace(n, state='down') if n.state == 'unknown' else n
-            for name, n in nodes.items()
-        }
+        self.cloud, self.nodes = cloud, nodes
         #: A size's total here is what is not reserved.
-        self.providers = [
-            dataclasses.replace(p, stock=sizes[p.uuid]).with_default(
-                self.traits[p.uuid]
-            )
-            for p in rps
-        ]
-        self.classes = {name for rp in self.providers for name in rp.free}
+        self.providers, roots = summarize(cloud, rps, is_all=True)
+        #: By provider's UUID.
+        self.traits = {rp.uuid: rp.traits for rp in self.providers}
+        self.traits |= {nodes[name].uuid: each.traits for name, each in roots.items()}
+        self.classes = {s.resource_class for rp in self.providers for s in rp.stock}
         #: By node, what its own provider has left of each class.
         self.spare = {
-            n: {s.resource_class: s.free for s in sizes[u]} for n, u in roots.items()
+            name: {size.resource_class: max(0, size.free) for size in each.sizes}
+            for name, each in roots.items()
         }
         #: The providers of each trait.
         self.having: dict[str, set[str]] = collections.defaultdict(set)
         for uuid, traits in self.traits.items():
             for trait in traits:
                 self.having[trait].add(uuid)
-
-
-def _sizes(resources: Mapping[str, Mapping[str, int]]) -> tuple[Size, ...]:
-    return tuple(
-        Size(name, r['capacity'], r['used'], max(0, r['capacity'] - r['used']))
-        for name, r in sorted(resources.items())
-    )

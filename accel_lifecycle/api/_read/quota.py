@@ -26,7 +26,7 @@ def exceeded(
         raise errors.CloudError(str(error)) from None
     limits = Limits(cloud, {'project_id': project})
     snapshot.unchecked += limits.unenforced(wanted)
-    usages = cloud.placement_api.project_usages(project)
+    usages = cloud.placement_queries.project_usages(project)
     for name, amount in sorted(wanted.items()):
         used, limit = usages.get(name, 0), limits.of(project, name)
         if limit is not None and 0 <= limit < used + amount:
@@ -47,11 +47,7 @@ def holdings(cloud: Cloud, snapshot: Snapshot, project: str | None) -> list[Hold
         for name, amount in hold.rp.amounts.get(hold.consumer, {}).items():
             used[key := (owner.project if owner else '', name)] += amount
             servers[key] |= {hold.server} & snapshot.servers.keys()
-    names, limits = {}, None
-    with snapshot.unchecked.attempt(cloud.keystone, 'project names', False):
-        names = {
-            p['id']: p['name'] for p in cloud.keystone.get('/projects', 'projects')
-        }
+    limits = None
     with snapshot.unchecked.attempt(cloud.keystone, 'limits', False):
         limits = Limits(cloud, {})
     if project is not None:
@@ -60,6 +56,7 @@ def holdings(cloud: Cloud, snapshot: Snapshot, project: str | None) -> list[Hold
         # It may have a limit for a class of which it holds nothing.
         classes = {s.resource_class for rp in snapshot.providers for s in rp.stock}
         used = collections.Counter({(project, c): used[project, c] for c in classes})
+    snapshot.name_projects(owner for owner, _ in used)
     if limits and any(limits.may_lack(*key) for key in used):
         snapshot.unchecked.add('limits', HIDDEN, failed=False)
     if limits:
@@ -67,7 +64,7 @@ def holdings(cloud: Cloud, snapshot: Snapshot, project: str | None) -> list[Hold
     return [
         Holding(
             project=owner,
-            project_name=names.get(owner, ''),
+            project_name=snapshot.projects.get(owner, ''),
             resource_class=name,
             used=amount,
             servers=len(servers[owner, name]),

@@ -5,28 +5,28 @@ it, so whatever the other sources showed is either in Nova by then, or given up.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+import contextlib
 import dataclasses
 import time
 from typing import Any
 
 from accel_lifecycle import errors
-from accel_lifecycle.api._read import local_host, records
+from accel_lifecycle.api._read import local_host, providers, records
 from accel_lifecycle.api._read.cloud import Cloud
-from accel_lifecycle.api._read.providers import Stock, in_detail
+from accel_lifecycle.api._read.providers import Stock
 from accel_lifecycle.api._read.records import Arq, Gaps, Node, ProviderRecord
 from accel_lifecycle.api._read.snapshot import Snapshot, group_by
-from accel_lifecycle.api._results import BadName, Unchecked
-from accel_lifecycle.cloud.clients import HOW_TO_NAME, Client
-from accel_lifecycle.cloud.service import Outage
+from accel_lifecycle.api._results import BadName
+from accel_lifecycle.cloud.clients import FEW, HOW_TO_NAME, Client
+from accel_lifecycle.cloud.service import Outage, Refused
 from accel_lifecycle.conf.settings import Settings
 from accel_lifecycle.model.provider import ProviderKind, split_provider_name
 
 ARQS = '/accelerator_requests'
 CLOUD = 'Nova, Cyborg and Placement'
 
-# Up to this many hosts are asked about one by one. For more, we list everything.
-_FEW = 10
 _ALL_PROJECTS = {'all_tenants': '1'}
+_FIGURES = 'total', 'used', 'held_back', 'free'
 
 
 class Reader:
@@ -34,10 +34,15 @@ class Reader:
 
     :param settings: those of the host that we run on, if it is a compute host.
     :param gone: the names of the hosts that will never return.
+    :param about: the only hosts that matter, so that Nova need not list the others.
     """
 
     def __init__(
-        self, cloud: Cloud | None, settings: Settings | None, gone: Collection[str] = ()
+        self,
+        cloud: Cloud | None,
+        settings: Settings | None,
+        gone: Collection[str] = (),
+        about: Collection[str] | None = None,
     ) -> None:
         self._settings = settings
         self.unchecked = Gaps()
@@ -56,7 +61,7 @@ class Reader:
         if cloud is None:
             self.unchecked.add(CLOUD, f'No cloud is named. {HOW_TO_NAME}')
         else:
-            self._list_cloud(cloud)
+            self._list_cloud(cloud, None if settings else about)
         self.here = self._find_here(settings.host) if settings else ''
         self.lost = frozenset(node for name in gone for node in self._find_lost(name))
 
@@ -69,7 +74,7 @@ class Reader:
     ) -> Snapshot:
         """Read all nodes, or only those named.
 
-        :param inventories: read those of every provider, not only this host's.
+        :param inventories: read the totals of every provider, not only this host's.
         :param arqs: fetch just these, which is far quicker than Cyborg's listing.
         """
         snapshot = Snapshot(
@@ -94,12 +99,9 @@ class Reader:
                 )
                 snapshot.unchecked.add('this host in the cloud', reason)
         if cloud := self.cloud:
-            here = snapshot.here
-            rps = [p for p in self.providers or () if nodes is None or p.node in nodes]
             if self.providers is not None:
-                with snapshot.unchecked.attempt(cloud.placement):
-                    snapshot.providers = in_detail(cloud, rps, here, inventories)
-                    snapshot.has_placement = True
+                rps = [p for p in self.providers if nodes is None or p.node in nodes]
+                _read_placement(cloud, snapshot, rps, inventories)
             with snapshot.unchecked.attempt(cloud.cyborg):
                 snapshot.arqs = [
                     arq
@@ -120,13 +122,29 @@ class Reader:
 
     def whole_cloud(self) -> tuple[Cloud, list[ProviderRecord]]:
         """Return the clients and providers, or raise if either listing failed."""
-        if not self._has_nodes or self.cloud is None or self.providers is None:
-            raise errors.CloudError(' '.join(each.reason for each in self.unchecked))
+        if not self._has_nodes:
+            raise self.unchecked.error()
+        return self.placement()
+
+    def placement(self) -> tuple[Cloud, list[ProviderRecord]]:
+        """Return the clients and providers, whatever the state of Nova."""
+        if self.cloud is None or self.providers is None:
+            raise self.unchecked.error()
         return self.cloud, self.providers
 
-    def stock(self) -> Stock:
-        cloud, rps = self.whole_cloud()
-        return Stock(cloud, self.nodes, rps)
+    def stock(self, *, needs_nova: bool = True) -> Stock:
+        cloud, rps = self.whole_cloud() if needs_nova else self.placement()
+        # A provider's host that Nova does not list takes no server.
+        nodes = {
+            name: dataclasses.replace(node, state='down')
+            for name, node in self.nodes.items()
+            if self._has_nodes and node.state == 'unknown'
+        }
+        return Stock(cloud, self.nodes | nodes, rps)
+
+    def list_nodes(self) -> Collection[Node]:
+        """Return all of Nova's hosts, also those that the reader is not about."""
+        return self._list_nodes(self.placement()[0], self.unchecked).values()
 
     def nodes_called(self, host: str) -> list[str]:
         return [node.node for node in self.nodes.values() if node.is_called(host)]
@@ -138,11 +156,13 @@ class Reader:
         if self.providers is None:
             # It may well exist. The snapshot will say why we cannot tell.
             return [host]
+        if not self._has_nodes:
+            raise self.unchecked.error()
         raise BadName(
             f'There is no host called {host!r}. "openstack hypervisor list" shows them.'
         )
 
-    def _list_cloud(self, cloud: Cloud) -> None:
+    def _list_cloud(self, cloud: Cloud, about: Collection[str] | None) -> None:
         try:
             _ = cloud.roles
         except errors.CloudError as error:
@@ -150,7 +170,7 @@ class Reader:
             self.cloud = None
             return
         with self.unchecked.attempt(cloud.placement):
-            listed, clock = cloud.placement_api.listing()
+            listed, clock = cloud.placement_queries.listing()
             if clock is not None:
                 self._ahead = max(0, time.time() - clock)
             roots = {p.uuid: p.name for p in listed if p.uuid == p.root}
@@ -160,8 +180,14 @@ class Reader:
                 None, (ProviderRecord.of(p, roots[p.root]) for p in children)
             )
             self.providers = sorted(found, key=lambda p: (p.node, p.address))
+        named = [self.nodes_called(host) for host in about or ()]
         with self.unchecked.attempt(cloud.nova):
-            self.nodes |= self._list_nodes(cloud, self.unchecked)
+            if about is None or self.providers is None or not all(named):
+                self.nodes |= self._list_nodes(cloud, self.unchecked)
+            else:
+                nodes = [node for each in named for node in each]
+                self.nodes = self._nodes_now(cloud, nodes, self.unchecked)
+                self._nodes_are_fresh = bool(nodes)
             self._has_nodes = True
 
     def _find_here(self, host: str) -> str:
@@ -186,7 +212,7 @@ class Reader:
 
     def _read_arqs(self, cloud: Cloud, uuids: Collection[str] | None) -> list[Arq]:
         cyborgs = [rp for rp in self.providers or () if rp.owner == 'cyborg']
-        if self.providers is not None and not cyborgs and not cloud.has_cyborg:
+        if not cyborgs and not cloud.has_cyborg:
             return []
         if not cloud.may_be_admin:
             raise errors.CloudError(
@@ -266,15 +292,18 @@ class Reader:
             name: dataclasses.replace(node, state='unknown')
             for name, node in self.nodes.items()
         }
-        if nodes is None or len(nodes) > _FEW or self._lacks_hypervisors:
-            return now | self._list_nodes(cloud, unchecked)
-        for name in nodes:
-            uuid = now[name].uuid if name in now else ''
-            if uuid and (
-                body := cloud.nova.find(f'/os-hypervisors/{uuid}', 'hypervisor')
-            ):
-                now[name] = Node.parse(body)
-        return now
+        if nodes is not None and len(nodes) <= FEW and not self._lacks_hypervisors:
+            uuids = [now[n].uuid for n in nodes if n in now and now[n].uuid]
+            with contextlib.suppress(Refused):
+                bodies = cloud.each(
+                    "Nova's hypervisors",
+                    lambda uuid: cloud.nova.find(
+                        f'/os-hypervisors/{uuid}', 'hypervisor'
+                    ),
+                    uuids,
+                )
+                return now | {n.node: n for n in map(Node.parse, filter(None, bodies))}
+        return now | self._list_nodes(cloud, unchecked)
 
     def _list_nodes(self, cloud: Cloud, unchecked: Gaps) -> dict[str, Node]:
         """Return Nova's hypervisors, or what its services tell of Placement's hosts.
@@ -308,9 +337,36 @@ class Reader:
                 f'Nova shows nothing about {len(silent)} of the hosts, such as '
                 f'{silent[0]}. Check that every cell is up.'
             )
-            if Unchecked(source='Nova', reason=reason) not in unchecked:
-                unchecked.add('Nova', reason)
+            unchecked.add('Nova', reason)
         return found
+
+
+def _read_placement(
+    cloud: Cloud, snapshot: Snapshot, rps: Sequence[ProviderRecord], inventories: bool
+) -> None:
+    """Read the providers step by step. A step that fails loses only its own part."""
+    gaps, here = Gaps(), snapshot.here
+    with gaps.attempt(cloud.placement):
+        rps, roots = providers.summarize(cloud, rps, is_all=snapshot.scope is None)
+        snapshot.traits = {node: each.traits for node, each in roots.items()}
+    if gaps:
+        # This host's own account stands in for its providers.
+        lacks = *_FIGURES, 'condition', 'holders'
+        snapshot.providers = [rp.lacking(*lacks) for rp in rps if rp.node != here]
+        snapshot.unchecked.merge(gaps)
+        return
+
+    rps = [rp.lacking('holders') if rp.used else rp for rp in rps]
+    with gaps.attempt(cloud.placement):
+        rps = providers.with_allocations(cloud, rps)
+    wanted = [rp for rp in rps if inventories or rp.node == here]
+    found = None
+    with gaps.attempt(cloud.placement):
+        found = providers.with_totals(cloud, wanted, here)
+    read = {rp.uuid: rp for rp in found or map(ProviderRecord.without_totals, wanted)}
+    snapshot.providers = [read.get(rp.uuid, rp) for rp in rps]
+    snapshot.has_placement = not gaps
+    snapshot.unchecked.merge(gaps)
 
 
 def _service_of(names: Sequence[str], services: Mapping[str, Any]) -> Any:
@@ -337,7 +393,7 @@ def _list_migrations(nova: Client, host: Mapping[str, str]) -> list[Any]:
 def _host_filters(
     snapshot: Snapshot, nodes: Collection[str] | None
 ) -> list[dict[str, str]]:
-    if nodes is None or len(nodes) > _FEW:
+    if nodes is None or len(nodes) > FEW:
         return [{}]
     return [{'host': h} for h in sorted({snapshot.host_of(n) for n in nodes if n})]
 
@@ -362,7 +418,7 @@ def _read_consumers(cloud: Cloud, snapshot: Snapshot) -> None:
     ended = {m.uuid for m in snapshot.migrations.values() if m.has_ended}
     allocated = {uuid for rp in snapshot.providers for uuid in rp.allocations}
     uuids = sorted(u for u in allocated if u in ended or snapshot.needs_nothing(u))
-    read = cloud.placement_api.consumer_record
+    read = cloud.placement_queries.consumer_record
     found = cloud.each("Placement's consumers", read, uuids)
     snapshot.consumers = {u: c for u, c in zip(uuids, found, strict=True) if c}
 
@@ -384,8 +440,12 @@ def _named_providers(snapshot: Snapshot) -> Iterator[ProviderRecord]:
             yield ProviderRecord.unlisted(card, local.settings.host, snapshot.here)
         places += [(snapshot.here, claim.device.card) for claim in local.claims or ()]
     if not snapshot.has_placement:
-        arqs = (arq for arq in snapshot.arqs or () if arq.address)
+        listed = snapshot.node_of
+        arqs = (
+            a for a in snapshot.arqs or () if a.address and a.provider not in listed
+        )
         places += [(snapshot.node_called(arq.host), arq.address) for arq in arqs]
     for node, address in places:
         name, kind = f'{snapshot.host_of(node)}_{address}', ProviderKind.CYBORG
-        yield ProviderRecord(name=name, node=node, address=address, kind=kind)
+        rp = ProviderRecord(name=name, node=node, address=address, kind=kind)
+        yield rp if snapshot.local_on(node) else rp.lacking(*_FIGURES, 'condition')

@@ -1,11 +1,10 @@
 """Parses what Nova, Cyborg and Placement say into records."""
 
 import collections
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 import contextlib
 import dataclasses
 import datetime
-import functools
 import re
 from typing import Any, Literal
 
@@ -13,7 +12,8 @@ from accel_lifecycle import errors
 from accel_lifecycle.api._results import Unchecked
 from accel_lifecycle.cloud import cyborg
 from accel_lifecycle.cloud.clients import Client
-from accel_lifecycle.model import aliases, claim
+from accel_lifecycle.cloud.placement_queries import Summary
+from accel_lifecycle.model import aliases, claim, condition_traits
 from accel_lifecycle.model.capacity import Capacity, Size, current_size
 from accel_lifecycle.model.condition import Condition
 from accel_lifecycle.model.flavor import VGPU, Flavor
@@ -38,7 +38,18 @@ class Gaps(list[Unchecked]):
     """Collects what a reading could not check."""
 
     def add(self, source: str, reason: object, *, failed: bool = True) -> None:
-        self.append(Unchecked(source=source, reason=str(reason), failed=failed))
+        self.merge([Unchecked(source=source, reason=str(reason), failed=failed)])
+
+    def merge(self, others: Iterable[Unchecked]) -> None:
+        """Add those that are news. Of one source's failures, the first is enough."""
+        for new in others:
+            failed = {each.source for each in self if each.failed}
+            if new not in self and not (new.failed and new.source in failed):
+                self.append(new)
+
+    def error(self) -> errors.CloudError:
+        reasons = dict.fromkeys(each.reason for each in self)
+        return errors.CloudError(' '.join(reasons))
 
     @contextlib.contextmanager
     def attempt(
@@ -52,7 +63,7 @@ class Gaps(list[Unchecked]):
             self.add(source or client.name, error, failed=failed)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
 class Node:
     """A host. Only Nova knows its state, and whether its node has another name."""
 
@@ -98,13 +109,15 @@ class Node:
         return name in (self.host, self.node, self.node.partition('.')[0])
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
 class ProviderRecord:
     """A provider of accelerators. One that Placement did not list has no UUID."""
 
     uuid: str = ''
     name: str
+    #: The name and UUID of its host's provider.
     node: str
+    root: str = ''
     #: A PCI address, or the name of a device that has none.
     address: str
     #: OTHER is a parent of the vGPUs that Nova publishes itself.
@@ -113,14 +126,17 @@ class ProviderRecord:
     resource_class: str = ''
     total: int = 0
     reserved: int = 0
-    #: Each of its classes, if the inventories were read.
+    #: Each of its classes. Until the totals are read, one's total is what is offered.
     stock: tuple[Size, ...] = ()
     #: What each consumer has, by class.
     amounts: Mapping[str, Mapping[str, int]] = dataclasses.field(default_factory=dict)
+    traits: frozenset[str] = frozenset()
     #: What its traits say of the conditions of its cards.
     conditions: tuple[Condition, ...] = ()
     #: The size of a pool that it also gives as ``VGPU``.
     default_size: str = ''
+    #: The fields of its ``Card`` that Placement has failed to give.
+    unknown: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, provider: Provider, node: str) -> 'ProviderRecord | None':
@@ -140,54 +156,114 @@ class ProviderRecord:
             uuid=provider.uuid,
             name=provider.name,
             node=node,
+            root=provider.root,
             address=address,
             kind=provider.kind,
         )
 
-    def with_default(self, traits: Collection[str]) -> 'ProviderRecord':
-        """Return it with the size that its traits name, if it has ``VGPU`` beside."""
-        named = (name for name in self.free if name in traits and VGPU in self.free)
-        return dataclasses.replace(self, default_size=next(named, ''))
-
-    def with_stock(
-        self, inventories: Mapping[str, Mapping[str, int]], traits: Collection[str] = ()
-    ) -> 'ProviderRecord':
-        used: collections.Counter[str] = collections.Counter()
-        for amounts in self.amounts.values():
-            used.update(amounts)
-        stock = tuple(
-            Size(name, i['total'], used[name], i['total'] - i['reserved'] - used[name])
-            for name, i in sorted(inventories.items())
+    def with_summary(self, summary: Summary) -> 'ProviderRecord':
+        """Return it with its traits, and the room and the usage of each class."""
+        traits, classes = summary.traits, [s.resource_class for s in summary.sizes]
+        named = (name for name in classes if name in traits and VGPU in classes)
+        return dataclasses.replace(
+            self,
+            stock=summary.sizes,
+            traits=traits,
+            conditions=tuple(condition_traits.in_traits(traits)),
+            default_size=next(named, ''),
         )
+
+    def with_amounts(
+        self, amounts: Mapping[str, Mapping[str, int]]
+    ) -> 'ProviderRecord':
+        """Return it with these allocations, which are newer than its usage."""
+        used: collections.Counter[str] = collections.Counter()
+        for each in amounts.values():
+            used.update(each)
+        stock = tuple(
+            Size(name, size.total, used[name], offered - used[name])
+            for size, (name, offered) in zip(
+                self.stock, self.offered.items(), strict=True
+            )
+        )
+        return dataclasses.replace(self, amounts=amounts, stock=stock, unknown=())
+
+    def with_totals(
+        self, totals: Mapping[str, int], offered: Mapping[str, int]
+    ) -> 'ProviderRecord':
+        """Return it with these totals, of which all but ``offered`` is reserved."""
+        used = collections.Counter({s.resource_class: s.used for s in self.stock})
         rp = dataclasses.replace(
             self,
-            stock=stock,
-            resource_class=', '.join(sorted(inventories)),
-            total=sum(each['total'] for each in inventories.values()),
-            reserved=sum(each['reserved'] for each in inventories.values()),
-        ).with_default(traits)
-        if not rp.sizes:
+            stock=tuple(
+                Size(name, total, used[name], offered[name] - used[name])
+                for name, total in sorted(totals.items())
+            ),
+            resource_class=', '.join(sorted(totals)),
+            total=sum(totals.values()),
+            reserved=sum(totals.values()) - sum(offered.values()),
+        )
+        if not (sizes := rp.sizes):
             return rp
-        now, in_use = current_size(rp.sizes), sum(used.values())
+        now = current_size(sizes)
+        total = now.total
         # Beside guests of another size, the room that they take is not held back.
-        is_mixed = any(size.used and size.total != now.total for size in rp.sizes)
-        total = in_use + max(0, now.free) if is_mixed else now.total
+        if any(size.used and size.total != now.total for size in sizes):
+            total = rp.used + max(0, now.free) + rp._held_beside_guests(now)
         return dataclasses.replace(
             rp,
             resource_class=now.resource_class,
             total=total,
-            reserved=max(0, total - now.free - in_use),
+            reserved=max(0, total - now.free - rp.used),
         )
 
-    @functools.cached_property
+    def without_totals(self) -> 'ProviderRecord':
+        """Return it with what is in use or on offer in place of its totals."""
+        totals = {s.resource_class: max(s.total, s.used) for s in self.stock}
+        return self.with_totals(totals, self.offered).lacking('total', 'held_back')
+
+    def lacking(self, *fields: str) -> 'ProviderRecord':
+        return dataclasses.replace(self, unknown=(*self.unknown, *fields))
+
+    def _held_beside_guests(self, now: Size) -> int:
+        """Estimate how many of a size a closed card has room for. Its host knows."""
+        is_closed = any(each.is_condition for each in self.conditions)
+        if not (is_closed or any(size.free < 0 for size in self.sizes)):
+            return 0
+        smallest = max(self.sizes, key=lambda size: size.total)
+
+        def cells(size: Size) -> int:
+            # One that fits only once and has a neighbour takes little more than half.
+            many = size.total > 1
+            return smallest.total // size.total if many else smallest.total // 2 + 1
+
+        taken = sum(size.used * cells(size) for size in self.sizes)
+        return max(0, smallest.total - taken - max(0, smallest.free)) // cells(now)
+
+    @property
     def allocations(self) -> Mapping[str, int]:
         """Return the amount that each consumer has."""
         return {uuid: sum(each.values()) for uuid, each in self.amounts.items()}
 
-    @functools.cached_property
+    @property
+    def used(self) -> int:
+        return sum(size.used for size in self.stock)
+
+    @property
     def free(self) -> Mapping[str, int]:
         """Return what is free of each class, if no other class comes."""
         return {size.resource_class: size.free for size in self.stock}
+
+    @property
+    def offered(self) -> Mapping[str, int]:
+        """Return what is not reserved of each class."""
+        return {size.resource_class: size.free + size.used for size in self.stock}
+
+    @property
+    def members(self) -> list[str]:
+        """Return the addresses of its cards, if it is a bundle of several."""
+        found = condition_traits.members_in(self.traits)
+        return found if len(found) > 1 else []
 
     @property
     def provider(self) -> Provider:
@@ -217,6 +293,11 @@ class ProviderRecord:
             name = fitting[0]
         sizes[name] = dataclasses.replace(sizes[name], used=sizes[name].used + used)
         return tuple(sizes.values())
+
+    @classmethod
+    def nameless(cls, node: str, address: str = '') -> 'ProviderRecord':
+        """Return a stand-in for a card that has no provider, or that is not known."""
+        return cls(name='', node=node, address=address, kind=ProviderKind.OTHER)
 
     @classmethod
     def unlisted(cls, card: Capacity, host: str, node: str) -> 'ProviderRecord':

@@ -37,7 +37,10 @@ class Snapshot:
     providers: list[ProviderRecord] = dataclasses.field(default_factory=list)
     #: The node of each card's provider in the whole cloud, by UUID.
     node_of: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    #: Placement has given all that was asked. If not, each provider says what it lacks.
     has_placement: bool = False
+    #: Those of each node's own provider.
+    traits: Mapping[str, frozenset[str]] = dataclasses.field(default_factory=dict)
     #: The nodes that have lost our driver, and their providers' traits by UUID.
     driverless: Mapping[str, Mapping[str, frozenset[str]]] = dataclasses.field(
         default_factory=dict
@@ -53,6 +56,8 @@ class Snapshot:
     gone: set[str] = dataclasses.field(default_factory=set)
     #: The consumers that are not servers, and the servers that are on no host.
     consumers: dict[str, ConsumerRecord] = dataclasses.field(default_factory=dict)
+    #: The names that :meth:`name_projects` has found, by id.
+    projects: dict[str, str] = dataclasses.field(default_factory=dict)
     unchecked: Gaps = dataclasses.field(default_factory=Gaps)
 
     @cached_property
@@ -84,7 +89,7 @@ class Snapshot:
         return next(filter(None, found), None)
 
     def provider_of(self, arq: Arq) -> ProviderRecord | None:
-        if self.has_placement:
+        if self.has_placement or arq.provider in self.provider_by_uuid:
             return self.provider_by_uuid.get(arq.provider)
         return self.provider_at(self.node_called(arq.host), arq.address)
 
@@ -115,10 +120,31 @@ class Snapshot:
         others = (c for c in local.conditions if c.state is not State.DRAINED)
         return sorted([*drains, *others])
 
+    def name_projects(self, projects: Iterable[str]) -> None:
+        """Ask Keystone for their names. An answer is of use without them."""
+        wanted = {*projects} - {'', *self.projects}
+        if wanted and (cloud := self.cloud):
+            self.projects |= dict.fromkeys(wanted, '')
+            with self.unchecked.attempt(cloud.keystone, 'project names', False):
+                self.projects |= cloud.project_names(wanted)
+
+    def require_any(self) -> None:
+        """Raise CloudError if no source at all has answered."""
+        if not (
+            self.local
+            or self.has_placement
+            or self.has_nova
+            or self.providers
+            or self.arqs
+        ):
+            raise errors.CloudError(
+                f'Nothing could be checked. {self.unchecked.error()}'
+            )
+
     def require_cloud(self) -> None:
         """Raise CloudError unless both Nova and Placement were read."""
         if not (self.has_placement and self.has_nova):
-            raise errors.CloudError(' '.join(each.reason for each in self.unchecked))
+            raise self.unchecked.error()
 
     def needs_nothing(self, server: str) -> bool:
         """Tell whether Nova says that the server has gone, or is on no host."""

@@ -1,47 +1,55 @@
 """Reports each card's capacity: free, in use, or held back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 import dataclasses
 
-from accel_lifecycle.api._read import holder_records, passthrough
+from accel_lifecycle.api._read import bundles, holder_records, models, passthrough
 from accel_lifecycle.api._read.records import Node, ProviderRecord
 from accel_lifecycle.api._read.snapshot import Snapshot, group_by
 from accel_lifecycle.api._results import Card, Holder, Host
 from accel_lifecycle.cloud.cyborg import Cyborg
 from accel_lifecycle.model import live_migration, traits
-from accel_lifecycle.model.condition import summarize
+from accel_lifecycle.model.capacity import FREE, HELD_BACK
+from accel_lifecycle.model.condition import drain_reason, summarize
 
 DISABLED = 'Disabled in Cyborg. "openstack accelerator device enable" undoes that.'
+_OFF = 'Disabled in Cyborg'
 
 
 def hosts(snapshot: Snapshot) -> tuple[Host, ...]:
+    return tuple(sorted(by_node(snapshot).values(), key=lambda host: host.name))
+
+
+def by_node(snapshot: Snapshot) -> dict[str, Host]:
     holds = holder_records.join(snapshot)
+    others = passthrough.holds(snapshot, holds)
+    lost = holder_records.unlocated(snapshot, holds)
+    holder_records.name_projects(snapshot, [*holds, *others, *lost])
     holders = group_by(holder_records.describe(snapshot, holds), lambda h: h.card)
-    others = group_by(passthrough.holds(snapshot, holds), lambda hold: hold.rp.node)
+    others_on, lost_on = (
+        group_by(h, lambda hold: hold.rp.node) for h in (others, lost)
+    )
     providers = group_by(snapshot.providers, lambda rp: rp.node)
-    types = _traits(snapshot, traits.VGPU_PREFIX, 'vGPU types')
     disabled = disabled_cards(snapshot)
-    endpoints = _traits(snapshot, live_migration.TRAIT_PREFIX, 'driver versions')
-    found = []
-    for node in providers.keys() | others.keys():
+    found = {}
+    for node in providers.keys() | others_on.keys() | lost_on.keys():
         rps = providers[node]
-        cards = tuple(_card(snapshot, p, holders[p.name], types, disabled) for p in rps)
         host = snapshot.nodes.get(node, Node(node=node, host=node))
         state = 'disabled' if host.disabled and host.state == 'up' else host.state
-        tree = [host.uuid, *(rp.uuid for rp in rps)]
-        shown = [trait for uuid in tree for trait in endpoints.get(uuid, ())]
+        cards = (_card(snapshot, p, holders[p.name], p.name in disabled) for p in rps)
+        shown = snapshot.traits.get(node, frozenset()).union(*(p.traits for p in rps))
         drivers = {each.vgpu.driver for each in live_migration.in_traits(shown)}
-        versions = tuple(sorted(drivers - {''}))
-        found.append(
-            Host(
-                name=host.host,
-                state=state,
-                cards=cards,
-                driver_versions=versions,
-                passthrough=holder_records.describe(snapshot, others[node]),
-            )
+        found[node] = Host(
+            name=host.host,
+            state=state,
+            cards=tuple(
+                c if host.is_open else _on_a_shut_host(c, state) for c in cards
+            ),
+            driver_versions=tuple(sorted(drivers - {''})),
+            passthrough=holder_records.describe(snapshot, others_on[node]),
+            unlocated=holder_records.describe(snapshot, lost_on[node]),
         )
-    return tuple(sorted(found, key=lambda host: host.name))
+    return found
 
 
 def disabled_cards(snapshot: Snapshot) -> set[str]:
@@ -80,18 +88,14 @@ def why_held_back(snapshot: Snapshot, rp: ProviderRecord, disabled: bool) -> str
 
 
 def _card(
-    snapshot: Snapshot,
-    rp: ProviderRecord,
-    holders: Sequence[Holder],
-    types: Mapping[str, set[str]],
-    disabled_names: set[str],
+    snapshot: Snapshot, rp: ProviderRecord, holders: Sequence[Holder], disabled: bool
 ) -> Card:
-    local, disabled = snapshot.local_card(rp), rp.name in disabled_names
+    local, members = snapshot.local_card(rp), bundles.members(snapshot, rp)
     reason = why_held_back(snapshot, rp, disabled)
     condition, cause = summarize(conditions := snapshot.conditions_of(rp))
     reserved = max(rp.reserved, local.reserved if local else 0)
     if rp.uuid:
-        used = sum(rp.allocations.values())
+        used = rp.used
     else:
         claims = snapshot.local.claims or () if snapshot.local and local else ()
         stuck = sum(bool(c.error) for c in claims if c.device.card == rp.address)
@@ -113,7 +117,7 @@ def _card(
         address=rp.address,
         owner=rp.owner,
         resource_class=rp.resource_class,
-        vgpu_type=traits.type_in(frozenset(() if sizes else types.get(rp.uuid, ())))
+        vgpu_type=('' if sizes else traits.type_in(rp.traits))
         or (local.vgpu_type if local else ''),
         total=rp.total,
         used=used,
@@ -125,12 +129,22 @@ def _card(
         cells=local.cells if local else (),
         condition=condition or ('drained' if disabled else ''),
         cause=cause or (DISABLED if disabled else ''),
+        model=models.name(local.offer.traits if local and local.offer else rp.traits),
+        drain_reason='' if members else drain_reason(conditions) or _OFF * disabled,
+        members=members,
+        unknown=tuple(n for n in rp.unknown if not (local and n == 'holders')),
     )
 
 
-def _traits(snapshot: Snapshot, prefix: str, source: str) -> Mapping[str, set[str]]:
-    """Return each provider's traits of that prefix. A failure leaves them unchecked."""
-    if (cloud := snapshot.cloud) and snapshot.has_placement:
-        with snapshot.unchecked.attempt(cloud.placement, source, False):
-            return cloud.placement_api.traits_by_provider(prefix, source)
-    return {}
+def _on_a_shut_host(card: Card, state: str) -> Card:
+    """Return it with its free room held back, since no server can start there."""
+    if not (card.free or any(size.free for size in card.sizes)):
+        return card
+    return dataclasses.replace(
+        card,
+        held_back=card.held_back + card.free,
+        free=0,
+        reason=f'Its host is {state}. {card.reason}'.strip(),
+        sizes=tuple(dataclasses.replace(size, free=0) for size in card.sizes),
+        cells=tuple(HELD_BACK if cell == FREE else cell for cell in card.cells),
+    )

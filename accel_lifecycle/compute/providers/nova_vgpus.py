@@ -47,7 +47,7 @@ class NovaProviders:
             try:
                 self._drains.apply(parent, traits := tree.traits(parent))
                 (capacity,) = self._inventory.capacity((), {parent: type_id})
-                tree.set_traits(parent, shown := showing(capacity, traits))
+                tree.set_traits(parent, shown := showing(capacity, traits, {}))
                 self._replaced |= traits - shown
                 amount = capacity.reserved if capacity.allocatable else None
                 reason = capacity.reason

@@ -23,7 +23,7 @@ from accel_lifecycle.compute.providers.traits import ProviderTraits
 from accel_lifecycle.inventory.capacity import HostInventory
 from accel_lifecycle.lifecycle import retries
 from accel_lifecycle.lifecycle.announcer import Announcer
-from accel_lifecycle.model import traits
+from accel_lifecycle.model import condition_traits, traits
 from accel_lifecycle.model.address import PciAddress
 from accel_lifecycle.model.capacity import Capacity
 from accel_lifecycle.model.flavor import VGPU
@@ -245,7 +245,11 @@ class Publisher:
             capacity = self._checks.capacity(provider, ignored)
         if rechecks:
             capacity = rechecks.check(provider, capacity, seen.inventories, seen.traits)
-        wanted = self._wanted(provider, cyborg, capacity, pending, seen)
+        # Only the periodic task names a bundle's servers, so no operation waits for it.
+        servers = condition_traits.holders_in(seen.traits)
+        if checked:
+            servers = provider_traits.holders(capacity)
+        wanted = self._wanted(provider, cyborg, capacity, pending, seen, servers)
         if usage := wanted.usage:
             seen = seen.after(usage)
         before = seen.inventories
@@ -278,6 +282,7 @@ class Publisher:
         capacity: Capacity,
         pending: Sequence[PendingClaim],
         seen: _Seen,
+        servers: Mapping[str, str],
     ) -> _Wanted:
         """Work out what the provider should show, and note that for the scheduler."""
         usage: Usage | None = None
@@ -301,7 +306,7 @@ class Publisher:
         is_open = capacity.slot_map and capacity.allocatable
         staying = self._pending.staying(provider.card, amounts() if is_open else {})
         self._summary.note(provider.uuid, FreeSlots.of(capacity, pending, staying))
-        shown = provider_traits.showing(capacity, own)
+        shown = provider_traits.showing(capacity, own, servers)
         return _Wanted(_reserving(*figures, seen.inventories), shown, usage)
 
     def _put(self, provider: Provider, old: _Seen, new: _Wanted) -> _Seen | None:

@@ -1,6 +1,6 @@
 """Shows the cards' conditions in their provider's traits, and reads drains there."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 import threading
 
 from accel_lifecycle.cloud.placement import Placement
@@ -56,8 +56,23 @@ def have_a_drain(traits: Collection[str]) -> bool:
     return State.DRAINED in states or condition_traits.REQUESTED in traits
 
 
-def showing(capacity: Capacity, traits: Collection[str]) -> frozenset[str]:
-    """Return these traits with the capacity's conditions in place of any old ones."""
+def holders(capacity: Capacity) -> dict[str, str]:
+    """Return the server that has each card of a bundle."""
+    return {
+        card: claim.server
+        for card in (capacity.members if len(capacity.members) > 1 else ())
+        for claim in capacity.claims
+        if claim.device.takes_whole(card)
+    }
+
+
+def showing(
+    capacity: Capacity, traits: Collection[str], servers: Mapping[str, str]
+) -> frozenset[str]:
+    """Return these traits with the capacity's conditions in place of any old ones.
+
+    :param servers: those to name, by card.
+    """
     causes = {each.cause for each in capacity.hold_backs}
     if Cause.LEDGER in causes:
         return frozenset(traits)
@@ -66,4 +81,5 @@ def showing(capacity: Capacity, traits: Collection[str]) -> frozenset[str]:
     if is_drained and causes - {Cause.DRAINED}:
         shown.append(condition_traits.WITHHELD)
     members = map(condition_traits.member_trait, capacity.members)
+    shown += [condition_traits.holder_trait(*each) for each in servers.items()]
     return condition_traits.others(traits).union(shown, members)

@@ -145,9 +145,7 @@ class CapacityTest(care.TestCase):
         self.assertEqual(sizes, self.rooms('size'))
         self.assertEqual({('nova', 'half'): 1}, self.rooms('flavor'))
         self.assertIn('compete', self.command('capacity').out)
-        self.assertIn(
-            '1 free (.), and 8 on hosts that are down', self.command('status').words
-        )
+        self.assertIn('held back (x), 1 free (.)', self.command('status').words)
         self.assertEqual(1, len(self.fill(half)))
 
     def test_a_flavor_is_bound_by_its_groups_and_its_hosts_memory(self):

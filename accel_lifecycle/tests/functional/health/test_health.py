@@ -173,7 +173,7 @@ class ReportTest(care.TestCase):
         (finding,) = self.findings()
         self.assertEqual('faulty-card', finding.code)
         self.assertIn(
-            f"'render' ({server.uuid}) of project {cloud.TENANT.project_id}",
+            f"'render' ({server.uuid}) of project 'tenant'",
             finding.message,
         )
         reasons, step = self.reasons('render')

@@ -119,7 +119,7 @@ class Cloud:
             headers={'Last-Modified': 'Wed, 01 Jan 2020 00:00:00 GMT'},
         )
 
-    def _summaries(self):
+    def _summaries(self, root=None):
         def summary(provider):
             own = provider['uuid']
             names = (
@@ -130,7 +130,11 @@ class Cloud:
             amounts = {'capacity': 32, 'used': len(self.allocations.get(own, ()))}
             return {'resources': dict.fromkeys(names, amounts), 'traits': []}
 
-        return {each['uuid']: summary(each) for each in self.providers}
+        return {
+            each['uuid']: summary(each)
+            for each in self.providers
+            if root in (None, each['root_provider_uuid'])
+        }
 
     def _answer(self, method, url, query):
         host = query.get('host')
@@ -139,8 +143,12 @@ class Cloud:
                 return 200, {'resource_providers': self.providers}
             case ['GET', 'resource_providers', provider, 'allocations']:
                 return 200, {'allocations': self.allocations.get(provider, {})}
+            case ['GET', 'resource_providers', provider, 'inventories']:
+                return 200, {'inventories': {'VGPU': {'total': 32, 'reserved': 0}}}
             case ['GET', 'allocation_candidates']:
-                return 200, {'provider_summaries': self._summaries()}
+                return 200, {
+                    'provider_summaries': self._summaries(query.get('in_tree'))
+                }
             case ['GET', 'flavors', 'detail']:
                 specs = {'accel:device_profile': 'p'}
                 flavor = {'name': 'f', 'vcpus': 1, 'ram': 1, 'extra_specs': specs}

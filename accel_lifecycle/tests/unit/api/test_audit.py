@@ -52,7 +52,7 @@ class ScaleTest(testtools.TestCase):
         self.assertEqual(lost_handles.MOST_SERVERS, cloud.count('os-instance-actions'))
 
     def test_concurrency_is_used_and_bounded(self):
-        cloud = fake.Cloud(hosts=clients.CONCURRENCY * 2)
+        cloud = fake.Cloud(hosts=clients.CONCURRENCY * 2, servers_per_host=2)
         together = threading.Barrier(clients.CONCURRENCY, timeout=30)
         answer = cloud._answer
 

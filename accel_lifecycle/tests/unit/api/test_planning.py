@@ -21,7 +21,7 @@ class CallsTest(testtools.TestCase):
 
     def test_usage_adds_only_pages(self):
         (_, few), (found, many) = (
-            self.calls('usage', 50, 1),
+            self.calls('usage', 50, 2),
             self.calls('usage', 50, 30),
         )
         self.assertEqual((few + 1, 1500), (many, found.holdings[0].used))
@@ -59,6 +59,7 @@ class TwoSizesTest(testtools.TestCase):
             flavor = {'extra_specs': {f'resources:{size}': '1'}}
             self.cloud.servers[server] |= {'status': 'SHUTOFF', 'flavor': flavor}
             self.cloud.allocations[self.source][server] = {'resources': {size: 1}}
+            self.summaries[self.source]['resources'][size]['used'] += 1
         self.cloud.arqs.clear()
         moves = api.Inspector(self.cloud).move('host0', cold=True, dry_run=True)
         return [(move.outcome, move.destination) for move in moves]
