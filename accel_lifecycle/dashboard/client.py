@@ -1,51 +1,57 @@
 """Calls our API with the login of Horizon's user."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from django.conf import settings
 from django.utils.translation import gettext as _
-from horizon import messages
+from horizon.utils import functions
 from keystoneauth1 import access, session
 from keystoneauth1.identity import access as plugins
 import openstack
 
 from accel_lifecycle import api
 
+# For one call of the API. A proxy in front of Horizon usually waits for a minute.
+_TIMEOUT = 50
+
+
+class _Login(plugins.AccessInfoPlugin):
+    """Gives the user's token, and notes in the request if a service refuses it."""
+
+    def __init__(self, request: Any) -> None:
+        user, self._request = request.user, request
+        token = {
+            'catalog': user.service_catalog,
+            'roles': user.roles,
+            'expires_at': user.token.expires.isoformat(),
+        }
+        super().__init__(
+            access.AccessInfoV3({'token': token}, auth_token=user.token.id)
+        )
+
+    def invalidate(self) -> bool:
+        self._request.accel_token_was_refused = True
+        return False
+
 
 def inspector(request: Any) -> api.Inspector:
     """Return an Inspector that uses the user's token, and so needs no new login."""
-    user = request.user
-    token = {
-        'catalog': user.service_catalog,
-        'roles': user.roles,
-        'expires_at': user.token.expires.isoformat(),
-    }
-    login = access.AccessInfoV3({'token': token}, auth_token=user.token.id)
+    timeout = getattr(settings, 'ACCEL_LIFECYCLE_TIMEOUT', _TIMEOUT)
     verify = not settings.OPENSTACK_SSL_NO_VERIFY and (
         settings.OPENSTACK_SSL_CACERT or True
     )
     connection = openstack.connection.Connection(
-        session=session.Session(
-            plugins.AccessInfoPlugin(login), verify=verify, timeout=30
-        ),
-        region_name=user.services_region,
+        session=session.Session(_Login(request), verify=verify, timeout=timeout),
+        region_name=request.user.services_region,
         interface=settings.OPENSTACK_ENDPOINT_TYPE.removesuffix('URL'),
         app_name='accel-lifecycle',
     )
-    return api.Inspector(connection)
+    return api.Inspector(connection, timeout=timeout)
 
 
-def warn(request: Any, unchecked: Iterable[api.Unchecked]) -> None:
-    for each in unchecked:
-        if each.failed:
-            words = _('Not checked: %(source)s. %(reason)s')
-            messages.warning(request, words % vars(each))
-
-
-def report(request: Any, orders: Iterable[api.Order]) -> bool:
-    """Show each source that failed, and return whether none did."""
-    failed = [each for each in orders if each.outcome == 'failed']
-    for each in failed:
-        messages.error(request, f'{each.card}: {each.detail}')
-    return not failed
+def new_login(request: Any) -> Any:
+    """Return a redirect to the login page if a failure was the token's, or None."""
+    if not getattr(request, 'accel_token_was_refused', False):
+        return None
+    words = _('Your login has expired. Log in again.')
+    return functions.logout_with_message(request, words, status='error')

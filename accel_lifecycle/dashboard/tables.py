@@ -1,63 +1,14 @@
-from collections.abc import Iterator
-import dataclasses
-import itertools
-import string
 from typing import Any
 from urllib import parse
 
-from django import shortcuts
+from django import urls
 from django.template import loader
+from django.utils import html
 from django.utils.translation import gettext_lazy as _
-from horizon import messages, tables
+from horizon import tables
 
-from accel_lifecycle import api, errors
-from accel_lifecycle.dashboard import client
-from accel_lifecycle.model import traits
-
-
-@dataclasses.dataclass(frozen=True)
-class Cell:
-    #: A class of Horizon's theme.
-    style: str
-    #: What tells it from the others without its colour.
-    sign: str
-    #: Its part of the card, in percent.
-    width: float
-    holder: api.Holder | None = None
-
-
-@dataclasses.dataclass(frozen=True)
-class Row:
-    host: api.Host
-    card: api.Card
-
-    @property
-    def id(self) -> str:
-        return f'{self.host.name}/{self.card.name}'
-
-    @property
-    def holders(self) -> list[tuple[str, api.Holder]]:
-        """Return each holder with the letter of its cells."""
-        letters = itertools.cycle(string.ascii_uppercase)
-        return list(zip(letters, self.card.holders, strict=False))
-
-    @property
-    def cells(self) -> Iterator[Cell]:
-        """Yield the cells to draw. Placement knows how many, but not their order."""
-        card = self.card
-        totals = {size.resource_class: size.total for size in card.sizes}
-        for letter, holder in self.holders:
-            width = 100 / (totals.get(holder.resource_class) or card.total or 1)
-            yield from [Cell('bg-primary', letter, width, holder)] * holder.amount
-        width = 100 / (totals.get(card.resource_class) or card.total or 1)
-        yield from [Cell('bg-warning', 'x', width)] * card.held_back
-        yield from [Cell('', '', width)] * card.free
-
-
-def split(row_id: str) -> tuple[str, str]:
-    """Return the host and the provider's name in a row's id."""
-    host, _, card = row_id.partition('/')
-    return host, card
+from accel_lifecycle import api
+from accel_lifecycle.dashboard.rows import Row
 
 
 class Drain(tables.LinkAction):
@@ -67,31 +18,54 @@ class Drain(tables.LinkAction):
     classes = ('ajax-modal',)
 
     def allowed(self, request: Any, row: Row) -> bool:
-        return row.card.condition != 'drained'
+        return _is_known(row) and not all(part.drain_reason for part in row.parts)
 
 
-class Undrain(tables.Action):
+class Undrain(tables.LinkAction):
     name = 'undrain'
     verbose_name = _('Undrain')
+    url = 'horizon:admin:accelerators:undrain'
+    classes = ('ajax-modal',)
 
-    def allowed(self, request: Any, row: Row | None) -> bool:
-        """Offer it for a faulty card too, which may be drained or gets a trial."""
-        return row is None or row.card.condition in ('drained', 'faulty')
-
-    def single(self, table: Any, request: Any, row_id: str) -> Any:
-        try:
-            orders = client.inspector(request).undrain(*split(row_id))
-            if client.report(request, orders):
-                words = _('%(card)s: %(outcome)s. %(detail)s')
-                messages.success(request, words % vars(orders[0]))
-        except errors.Error as error:
-            messages.error(request, str(error))
-        return shortcuts.redirect(request.get_full_path())
+    def allowed(self, request: Any, row: Row) -> bool:
+        return _is_known(row) and any(part.drain_reason for part in row.parts)
 
 
-class HostFilter(tables.FilterAction):
+class Retry(tables.LinkAction):
+    name = 'retry'
+    verbose_name = _('Check Again')
+    url = 'horizon:admin:accelerators:retry'
+    classes = ('ajax-modal',)
+
+    def allowed(self, request: Any, row: Row) -> bool:
+        return any(p.condition == 'faulty' and not p.drain_reason for p in row.parts)
+
+
+def _is_known(row: Row) -> bool:
+    return row.card is not None and 'condition' not in row.card.unknown
+
+
+class CardFilter(tables.FilterAction):
     filter_type = 'server'
-    filter_choices = (('host', _('Host Name'), True),)
+    filter_choices = (
+        ('host', _('Host'), True),
+        ('address', _('Card Address'), True),
+        ('model', _('Model'), True),
+        ('size', _('Room for Size'), True),
+        ('condition', _('Condition'), True, _('faulty, drained or resetting')),
+        ('server', _('Server Name or ID'), True),
+    )
+
+
+class FindingFilter(tables.FilterAction):
+    filter_type = 'server'
+    filter_choices = (
+        ('text', _('Any Text'), True),
+        ('code', _('Finding'), True, _('such as faulty-card')),
+        ('host', _('Host'), True),
+        ('server', _('Server Name or ID'), True),
+        ('project', _('Project'), True),
+    )
 
 
 def _part(name: str) -> Any:
@@ -101,45 +75,66 @@ def _part(name: str) -> Any:
     )
 
 
-def _size(row: Row) -> str:
-    card = row.card
-    if not card.sizes:
-        return card.vgpu_type or card.resource_class
-    used = (size.resource_class for size in card.sizes if size.used)
-    return ', '.join(name.removeprefix(traits.VGPU_PREFIX) for name in used) or _(
-        'Any size'
+def _link(page: str, words: object, **query: str) -> str:
+    url = urls.reverse(f'horizon:admin:accelerators:{page}')
+    link: str = html.format_html(
+        '<a href="{}?{}">{}</a>', url, parse.urlencode(query), words
     )
+    return link
 
 
-class Cards(tables.DataTable):
+def _host(name: str) -> str:
+    return name and _link('index', name, host=name)
+
+
+class Table(tables.DataTable):
+    #: The queries of the pages before and after this one.
+    previous = following = ''
+    #: A service has failed, so that no rows do not mean that there are none.
+    is_incomplete = False
+
+    def get_prev_pagination_string(self) -> str:
+        return self.previous
+
+    def get_pagination_string(self) -> str:
+        return self.following
+
+    def get_empty_message(self) -> Any:
+        if self.is_incomplete:
+            return _('Unknown. See the warning above.')
+        return super().get_empty_message()
+
+
+class Cards(Table):
     host = tables.Column(_part('host'), verbose_name=_('Host'))
-    address = tables.Column(lambda row: row.card.address, verbose_name=_('Card'))
-    size = tables.Column(_size, verbose_name=_('Size'))
+    card = tables.Column(_part('card'), verbose_name=_('Card'))
     cells = tables.Column(_part('cells'), verbose_name=_('Cells'), sortable=False)
+    room = tables.Column(_part('room'), verbose_name=_('Room For'), sortable=False)
     holders = tables.Column(_part('holders'), verbose_name=_('Holders'), sortable=False)
     condition = tables.Column(_part('condition'), verbose_name=_('Condition'))
 
     def get_object_display(self, row: Row) -> str:
-        return row.card.name
-
-    def get_marker(self) -> str:
-        return parse.quote_plus(self.data[-1].host.name) if self.data else ''
-
-    def get_prev_marker(self) -> str:
-        return parse.quote_plus(self.data[0].host.name) if self.data else ''
+        return row.id
 
     class Meta:
         name = 'cards'
         verbose_name = _('Cards')
-        table_actions = (HostFilter,)
-        row_actions = (Drain, Undrain)
+        table_actions = (CardFilter,)
+        row_actions = (Drain, Undrain, Retry)
         multi_select = False
 
 
-class Capacity(tables.DataTable):
+class _Rooms(Table):
+    def get_object_id(self, room: api.Room) -> str:
+        place = room.zone, room.host
+        return '/'.join([*place, room.kind, room.name, room.owner, room.resource_class])
+
+
+class Capacity(_Rooms):
     zone = tables.Column('zone', verbose_name=_('Availability Zone'))
     kind = tables.Column('kind', verbose_name=_('Kind'))
     name = tables.Column('name', verbose_name=_('Name'))
+    models = tables.Column(lambda room: ', '.join(room.models), verbose_name=_('Model'))
     resource_class = tables.Column('resource_class', verbose_name=_('Resource Class'))
     owner = tables.Column('owner', verbose_name=_('Owner'))
     free = tables.Column('free', verbose_name=_('Can Start'))
@@ -147,9 +142,21 @@ class Capacity(tables.DataTable):
         lambda room: _('Yes') if room.competes else _('No'),
         verbose_name=_('Shares a Pool'),
     )
-
-    def get_object_id(self, room: api.Room) -> str:
-        return f'{room.zone}/{room.kind}/{room.name}/{room.owner}/{room.resource_class}'
+    hosts = tables.Column(
+        lambda room: (
+            _link(
+                'hosts',
+                _('Hosts'),
+                **{
+                    key: getattr(room, key) for key in ('zone', 'kind', 'name', 'owner')
+                },
+            )
+            if room.free
+            else ''
+        ),
+        verbose_name=_('Where'),
+        sortable=False,
+    )
 
     class Meta:
         name = 'capacity'
@@ -158,9 +165,23 @@ class Capacity(tables.DataTable):
         multi_select = False
 
 
-class Findings(tables.DataTable):
-    code = tables.Column('code', verbose_name=_('Finding'))
-    place = tables.Column(lambda each: each.card or each.host, verbose_name=_('Where'))
+class Hosts(_Rooms):
+    host = tables.Column(lambda room: _host(room.host), verbose_name=_('Host'))
+    zone = tables.Column('zone', verbose_name=_('Availability Zone'))
+    models = tables.Column(lambda room: ', '.join(room.models), verbose_name=_('Model'))
+    free = tables.Column('free', verbose_name=_('Can Start'))
+
+    class Meta:
+        name = 'hosts'
+        verbose_name = _('Hosts')
+        multi_select = False
+
+
+class Findings(Table):
+    code = tables.Column('code', verbose_name=_('Finding'), classes=('nowrap-col',))
+    host = tables.Column(lambda each: _host(each.host), verbose_name=_('Host'))
+    card = tables.Column('card', verbose_name=_('Card'), classes=('accel-text',))
+    servers = tables.Column(_part('servers'), verbose_name=_('Servers'))
     message = tables.Column('message', verbose_name=_('What'), classes=('word-wrap',))
     next_step = tables.Column(
         'next_step', verbose_name=_('Next Step'), classes=('word-wrap',)
@@ -175,4 +196,5 @@ class Findings(tables.DataTable):
     class Meta:
         name = 'findings'
         verbose_name = _('Findings')
+        table_actions = (FindingFilter,)
         multi_select = False

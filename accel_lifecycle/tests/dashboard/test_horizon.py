@@ -17,10 +17,10 @@ from testtools import content
 from accel_lifecycle.model.provider import direct_provider_uuid
 from accel_lifecycle.sim.demo import horizon
 from accel_lifecycle.tests import partitioned
-from accel_lifecycle.tests.functional import base, care, kinds
+from accel_lifecycle.tests.functional import base, care, kinds, pools
 from accel_lifecycle.tests.functional.kinds import HALF, OTHER_T4, SMALL, T4
 
-HOSTILE = '<img src=x onerror=alert(1)> {{7*7}}'
+HOSTILE = '<img src=x onerror=alert(1)> {{7*7}} \\ "it\'s"'
 
 
 @functools.cache
@@ -79,6 +79,31 @@ class PanelTest(care.TestCase):
         found = self.browser.find_elements(By.CSS_SELECTOR, '.accel tbody tr')
         return [' '.join(row.text.split()) for row in found]
 
+    def search(self, by, text):
+        self.find('.accel .table_search .dropdown-toggle').click()
+        self.find(f'.accel .table_search a[data-select-value={by}]').click()
+        (field := self.find('.accel input[name$=__q]')).clear()
+        field.send_keys(text)
+        self.follow(self.find('.accel .table_search button[type=submit]'))
+
+    def open_form(self, action):
+        """Return its words. The link may be in the row's menu."""
+        link = self.browser.find_element(By.CSS_SELECTOR, f'a[id$=action_{action}]')
+        self.browser.execute_script('arguments[0].click()', link)
+        return self.find('.modal.in .modal-body .accel').text
+
+    def submit(self, *cards):
+        """Return what the next page says of it."""
+        for card in cards:
+            self.find(f'.modal input[value="{card}"]').click()
+        self.follow(self.find('.modal-footer input[type=submit]'))
+        return self.find('.messages').text
+
+    def warnings(self):
+        return [
+            e.text for e in self.browser.find_elements(By.CLASS_NAME, 'accel-warning')
+        ]
+
     def keep_picture(self, name):
         if folder := os.environ.get('ACCEL_LIFECYCLE_SCREENSHOTS'):
             self.browser.save_screenshot(f'{folder}/{name}.png')
@@ -105,34 +130,87 @@ class PanelTest(care.TestCase):
         self.keep_picture('cards')
         busy, drained, cut, faulty = self.rows()
         self.assertRegex(
-            busy, 'A B 2 used, 2 free A notebook ACTIVE B render ACTIVE In service'
+            busy,
+            r'NVIDIA T4 A B 2 used, 2 free 2 . GRID_T4_4C A notebook \(tenant\)'
+            '.* B render .* In service',
         )
-        self.assertRegex(drained, "x x x x .* drained It is drained: 'new firmware'")
+        self.assertRegex(drained, 'x x x x .* drained new firmware')
         self.assertIn('B training', cut)
-        self.assertRegex(faulty, 'A x .*faulty.*config space')
+        self.assertRegex(faulty, r'Bundle of 3 .*A x .*\.0 A simulation.*config space')
+        for by, text, expected in (
+            ('condition', 'faulty', faulty),
+            ('address', pools.CARDS[2], faulty),
+            ('server', 'train', cut),
+            ('size', 'GRID T4-4C', busy),
+        ):
+            self.search(by, text)
+            self.assertEqual([expected], self.rows())
 
-        self.follow_link('Capacity')
-        self.keep_picture('capacity')
-        self.assertIn(f'nova size grid-t4-4c {SMALL} nova 2 Yes', self.rows())
         self.follow_link('Findings')
         self.keep_picture('findings')
         (finding,) = self.rows()
-        self.assertRegex(finding, '^faulty-card compute3_.*reboot its host')
+        self.assertRegex(finding, '^faulty-card compute3 .*reboot its host')
+        self.search('code', 'orphan')
+        self.assertEqual(['No items to display.'], self.rows())
+
+        self.follow_link('Capacity')
+        self.keep_picture('capacity')
+        self.assertIn(
+            f'nova size grid-t4-4c NVIDIA T4 {SMALL} nova 2 Yes Hosts', self.rows()
+        )
+        self.follow(self.find('.accel a[href*="name=grid-t4-4c"]'))
+        self.assertEqual(['compute1 nova NVIDIA T4 2'], self.rows())
+        self.follow_link('compute1')
+        self.assertEqual([busy, drained], self.rows())
 
     def test_drain_and_undrain(self):
         host = self.add_host()
         self.log_in()
 
-        self.find('a[id$=action_drain]').click()
+        self.assertIn(f'card {T4} on compute1', self.open_form('drain'))
+        self.find('.modal-footer .cancel')
+        self.find('#id_reason').send_keys('é' * 51)
+        self.find('.modal-footer input[type=submit]').click()
+        self.assertIn('102 bytes', self.find('.modal .alert-danger').text)
+        self.find('#id_reason').clear()
         self.find('#id_reason').send_keys(HOSTILE)
-        self.keep_picture('drain')
-        self.follow(self.find('.modal-footer input[type=submit]'))
+        self.submit()
 
         self.assertIn(HOSTILE, self.rows()[0])
         self.assertEqual([], self.fill(self.flavor()))
-        self.follow(self.find('button[id$=action_undrain]'))
+        self.assertIn(HOSTILE, self.open_form('undrain'))
+        self.assertIn(f"'{HOSTILE}' has ended", self.submit())
         self.assertIn('In service', self.rows()[0])
         self.assertHas(self.cloud.boot(self.flavor()), host)
+
+        self.open_form('drain')
+        self.inspector().drain('compute1', reason='first')
+        self.find('#id_reason').send_keys('second')
+        self.assertIn('drained already', self.submit())
+        self.assertIn('drained first', self.rows()[0])
+
+    def test_the_cards_of_a_bundle_are_chosen(self):
+        host, (first, second, third) = self.add_bundle(), pools.CARDS
+        self.inspector().drain('compute1', third, reason='bad riser')
+        host.machine.kill(first)
+        self.repair()
+        self.log_in()
+
+        self.assertNotIn(third, self.open_form('drain'))
+        self.find('#id_reason').send_keys('firmware')
+        self.keep_picture('drain')
+        self.submit(second)
+        self.assertRegex(self.open_form('undrain'), f'{second}: firmware\n{third}: bad')
+        self.submit(second)
+        self.open_form('retry')
+        said = self.submit(first)
+
+        self.assertRegex(said, '^[^!]*Info:.*is faulty')
+        self.repair()
+        self.assertEqual(
+            ['faulty', '', 'drained'],
+            [each.condition for each in self.cards(host)[first].members],
+        )
 
     def test_a_tenants_name_stays_text(self):
         host = self.add_host()
@@ -155,22 +233,37 @@ class PanelTest(care.TestCase):
             'capacity/',
             'findings/',
             f'drain/compute1/compute1_accel_{T4}/',
+            f'undrain/compute1/compute1_accel_{T4}/',
         ):
             self.browser.get(self.url + path)
             self.assertIn('not authorized', self.find('body').text)
         self.assertEqual({}, self.conditions(host))
 
     def test_a_service_that_is_down_gives_a_message(self):
-        self.add_host(kinds.MOVABLE_VGPU)
+        self.add_two_cards()
+        self.inspector().drain('compute1', OTHER_T4, reason='x')
+        self.cloud.boot(self.flavor(), name='mine')
         self.log_in()
 
-        with self.cloud.cyborg.take_down():
-            self.follow_link('Findings')
-            self.assertIn('incomplete', self.find('.accel-help').text)
+        with self.cloud.placement.tap.fail('/allocations', times=None):
+            self.browser.refresh()
+            self.keep_picture('no-allocations')
+            busy, drained, unlocated = self.rows()
+            self.assertRegex(busy, r'\? 1 used, 3 free .* Unknown')
+            self.assertIn('drained x', drained)
+            self.assertRegex(unlocated, 'Unknown .* mine')
+        with self.cloud.nova.take_down():
+            self.browser.refresh()
+            self.assertRegex(self.rows()[0], '^compute1 unknown .*1 used, 3 free')
+            self.assertRegex(*self.warnings(), '^Not checked: Nova')
         with self.cloud.placement.take_down():
-            for tab in 'Cards', 'Capacity':
+            self.browser.refresh()
+            self.keep_picture('no-placement')
+            self.assertRegex(*self.rows(), '^compute1 Unknown .* mine')
+            self.assertRegex(*self.warnings(), 'Placement did not answer')
+            for tab in 'Capacity', 'Findings':
                 self.follow_link(tab)
-                self.assertIn('Placement did not answer', self.find('.accel-help').text)
+                self.assertEqual(['Unknown. See the warning above.'], self.rows())
 
     def test_a_page_of_500_hosts_asks_only_about_its_own(self):
         placement = self.cloud.placement
@@ -178,6 +271,12 @@ class PanelTest(care.TestCase):
             root = placement.request(
                 'POST', '/resource_providers', {'name': f'host{number:03}'}
             )
+            memory = {'inventories': {'MEMORY_MB': {'total': 1}}}
+            if number < 20:
+                url = f'/resource_providers/{root["uuid"]}/inventories'
+                placement.request(
+                    'PUT', url, memory | {'resource_provider_generation': 0}
+                )
             name = f'{root["name"]}_accel_{T4}'
             body = {
                 'name': name,
@@ -195,6 +294,6 @@ class PanelTest(care.TestCase):
             [row.split()[0] for row in self.rows()],
         )
         self.assertLess(len(placement.tap.calls()), 30)
-        self.find('.accel input[name$=__q]').send_keys('t499')
-        self.follow(self.find('.accel .table_search button[type=submit]'))
+        self.assertEqual([], self.cloud.nova.tap.calls('os-hypervisors/detail'))
+        self.search('host', 't499')
         self.assertEqual(['host499'], [row.split()[0] for row in self.rows()])

@@ -41,19 +41,7 @@ class Keystone(fixtures.Fixture):
         self.users = {}
 
     def _setUp(self):
-        path = self._folder / 'keystone.conf'
-        keys = {'key_repository': self._folder / 'fernet-keys'}
-        config.write(
-            path,
-            {
-                'cache': {'backend': 'dogpile.cache.memory'},
-                'credential': keys,
-                'database': self._database.options,
-                'fernet_receipts': keys,
-                'fernet_tokens': keys,
-                'identity': {'password_hash_rounds': 4},
-            },
-        )
+        path = self._configure()
         log = self._folder / 'keystone.log'
         manage = [daemon.script('keystone-manage'), '--config-file', path]
         owner = [
@@ -63,7 +51,7 @@ class Keystone(fixtures.Fixture):
         with daemon.Daemon(log, [*manage, 'db_sync']) as migration:
             daemon.run(log, [*manage, 'fernet_setup', *owner])
             migration.wait_for_success()
-        server = self.useFixture(
+        server = self._server = self.useFixture(
             daemon.wsgi(
                 log, self.port, 'keystone.wsgi.api', OS_KEYSTONE_CONFIG_FILES=path
             )
@@ -134,6 +122,25 @@ class Keystone(fixtures.Fixture):
         finally:
             self._api.delete(f'/{kind}/{made["id"]}')
 
+    def disable(self, user):
+        """Disable a user, which revokes each of its tokens."""
+        url = f'/users/{self._find("user", user.name)}'
+        self._api.patch(url, json={'user': {'enabled': False}})
+
+    @contextlib.contextmanager
+    def tokens_that_last(self, seconds):
+        def restart(**token):
+            self._server.kill()
+            self._configure(**token)
+            self._server.start()
+            self._server.wait_for_port()
+
+        restart(expiration=seconds)
+        try:
+            yield
+        finally:
+            restart()
+
     def middleware_options(self, name):
         """Return ``[keystone_authtoken]`` for the service that has this user."""
         return {
@@ -141,6 +148,23 @@ class Keystone(fixtures.Fixture):
             'service_token_roles_required': True,
             'www_authenticate_uri': self.url,
         }
+
+    def _configure(self, **token):
+        path = self._folder / 'keystone.conf'
+        keys = {'key_repository': self._folder / 'fernet-keys'}
+        config.write(
+            path,
+            {
+                'cache': {'backend': 'dogpile.cache.memory'},
+                'credential': keys,
+                'database': self._database.options,
+                'fernet_receipts': keys,
+                'fernet_tokens': keys,
+                'identity': {'password_hash_rounds': 4},
+                'token': token,
+            },
+        )
+        return path
 
     def _remember(self, name, project):
         options = {
