@@ -37,6 +37,8 @@ vars(_local).update(
         'root': {'handlers': ['log']},
     },
 )
+if _timeout := os.environ.get('ACCEL_LIFECYCLE_DEMO_TIMEOUT'):
+    vars(_local).update(ACCEL_LIFECYCLE_TIMEOUT=float(_timeout))
 
 from openstack_dashboard.settings import *  # noqa: E402, F403
 

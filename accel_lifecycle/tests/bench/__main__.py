@@ -21,6 +21,7 @@ IN_A_CLOUD = (
     'report',
     'trace',
     'scheduler',
+    'cloud_scale',
 )
 ALL = ON_A_HOST + IN_A_CLOUD
 
