@@ -170,8 +170,14 @@ def _summary(hosts: Sequence[api.Host], is_complete: bool) -> str:
         if not is_complete:
             return 'The cards are unknown.'
         if hosts:
-            return 'No card has a provider. "accel-lifecycle adopt" plans the way in.'
-        return 'No accelerators were found. "accel-lifecycle discover" lists a host\'s.'
+            return (
+                'No card has a provider. Run "accel-lifecycle adopt" to plan taking '
+                'the cards over.'
+            )
+        return (
+            'No accelerators were found. Run "accel-lifecycle discover" on a host to '
+            'list its cards.'
+        )
     used, held, free = (
         '?'
         if any(name in card.unknown for card in cards)
