@@ -61,7 +61,9 @@ class BarTest(testtools.TestCase):
             (62, 1, 1): '######x.',
             (0, 0, 0): ' ' * 8,
         }.items():
-            card = types.SimpleNamespace(used=used, held_back=held_back, free=free)
+            card = types.SimpleNamespace(
+                used=used, held_back=held_back, free=free, unknown=()
+            )
             self.assertEqual(expected, ''.join(status._bar(card)))
 
 
