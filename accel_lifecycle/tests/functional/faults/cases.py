@@ -119,7 +119,7 @@ def _for_stock(fault, trace, kind, operation):
         if kind.flavor == 'cyborg':
             return (fault,)
     elif not step.ours:
-        return (fault,)
+        return _outage(step, trace) if fault.mode == steps.LASTING else (fault,)
     elif step.call in (*_MAKES_MDEV, _STARTS_MDEV) and has_equal:
         return (dataclasses.replace(fault, by_call=True),)
     elif step.call in (*_MAKES_MDEV, _STARTS_MDEV):
@@ -127,13 +127,6 @@ def _for_stock(fault, trace, kind, operation):
     if fault.mode != steps.LASTING:
         return None
 
-    # For Nova's driver, the outage begins at the next call that Nova makes.
-    later = trace[trace.index(step) :]
-    outage = [
-        Fault(s, fault.mode, begun_by=step)
-        for s in later
-        if step.brings_down(s) and not s.ours
-    ]
     if step.service in (steps.STATE, steps.SYSFS, steps.LIBVIRT):
         is_needed = step.service != steps.LIBVIRT
         roles = [step.role] if is_needed else []
@@ -142,7 +135,22 @@ def _for_stock(fault, trace, kind, operation):
         is_needed = kind not in (kinds.NOVA, kinds.CYBORG_FPGA)
         is_needed &= kind.flavor != 'direct'
         roles = [steps.SOURCE, steps.DESTINATION] if is_needed else []
-    return (*outage[:1], *cannot_start(roles, fault.mode))
+    return (*_outage(step, trace), *cannot_start(roles, fault.mode))
+
+
+def _outage(step, trace):
+    """For Nova's driver, it begins at the next of Nova's calls that this makes too.
+
+    Our driver may get further, as when it starts a guest that Nova's leaves stopped.
+    """
+    later = [
+        s for s in trace[trace.index(step) :] if step.brings_down(s) and not s.ours
+    ]
+    begun_by = step if step.ours else None
+    return tuple(
+        Fault(first, steps.LASTING, begun_by=begun_by, later=tuple(later[1:]))
+        for first in later[:1]
+    )
 
 
 def cannot_start(roles, mode):

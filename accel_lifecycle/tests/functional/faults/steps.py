@@ -101,11 +101,13 @@ class Fault:
     by_call: bool = False
     #: The step whose lasting failure this one continues, if it is another.
     begun_by: Step | None = None
+    #: Where an outage begins in a run that never takes the step.
+    later: tuple[Step, ...] = dataclasses.field(default=(), compare=False)
 
     def strikes(self, step):
         if self.by_call:
             return dataclasses.astuple(step)[:3] == dataclasses.astuple(self.step)[:3]
-        return step == self.step
+        return step == self.step or step in self.later
 
 
 class Injector:
