@@ -1,6 +1,6 @@
 """The admin's panel in real Horizon, with real tokens and policies."""
 
-from unittest import mock
+import types
 
 from accel_lifecycle.sim.demo import horizon
 from accel_lifecycle.tests import browsing
@@ -12,8 +12,12 @@ class LongPanelTest(base.TestCase):
     def test_an_admin_a_reader_and_a_token_that_has_ended(self):
         keystone, card = self.backend.keystone, f'{self.first.name}_{T4}'
         self.cloud.boot(self.flavor(), self.first, 'mine')
-        with mock.patch.dict(self.cloud._catalog, identity=keystone.url):
-            url = self.enterContext(horizon.running(self.cloud, lambda: None))
+        site = types.SimpleNamespace(
+            folder=self.cloud.folder,
+            useFixture=self.useFixture,
+            _catalog={'identity': keystone.url},
+        )
+        url = self.enterContext(horizon.running(site, lambda: None))
         paths = '', 'capacity/', 'findings/', f'drain/{self.first.name}/{card}/'
 
         def log_in(user):
