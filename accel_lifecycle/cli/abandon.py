@@ -21,11 +21,11 @@ _HEADINGS = {
 class Abandon(query.Query):
     """Take a host's cards off offer, and give the host back to Nova's own driver.
 
-    Nothing is removed while a server needs us there, and the exit status is then 1.
+    While a server still needs those cards, nothing is removed and the exit status is 1.
     """
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        parser.add_argument('host', metavar='HOST')
+        parser.add_argument('host', metavar='HOST', help='The compute host.')
         manner = parser.add_mutually_exclusive_group()
         manner.add_argument(
             '--dry-run',

@@ -109,7 +109,7 @@ class Adopt(query.Query):
             yield self.wrap(', '.join(found.hosts), '  ')
             yield self.wrap('Run "accel-lifecycle adopt" on each for its config.', '  ')
         else:
-            yield "No host is known to have cards of Nova's own."
+            yield "No host is left to convert, as far as Nova's API shows."
         count = sum(each.outcome == 'keeps' for each in found.servers)
         if count or found.kept:
             yield bold('\nWhat keeps working')

@@ -26,8 +26,8 @@ COLUMNS = (
 class Audit(query.Query):
     """Compare Nova, Cyborg, Placement and this host, and list where they disagree.
 
-    The exit status is 0 if nothing is wrong, or is no longer, 1 if something is, and
-    2 if a source could not be checked.
+    The exit status is 0 if no finding remains, 1 if some do, and 2 if a source could
+    not be checked.
     """
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:

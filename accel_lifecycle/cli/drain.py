@@ -25,12 +25,13 @@ class _OnCards(query.Query):
     orders: Sequence[api.Order] = ()
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        parser.add_argument('host', metavar='HOST')
+        parser.add_argument('host', metavar='HOST', help='The compute host.')
         parser.add_argument(
             'address',
             nargs='?',
             metavar='ADDRESS',
-            help="Only this card: its PCI address, or its provider's name.",
+            help="Only the card with this PCI address. A provider's name means all "
+            'cards of its bundle.',
         )
 
     def order_rows(self) -> list[tuple[str, ...]]:
@@ -48,7 +49,11 @@ class _OnCards(query.Query):
 
 
 class Undrain(_OnCards):
-    """Give drained cards back. A faulty one gets a trial."""
+    """Put drained cards back into service.
+
+    This also ends the pause of a faulty card, which is offered again if its host
+    finds it healthy.
+    """
 
     def take_action(self, parsed_args: argparse.Namespace) -> tuple[Any, Any]:
         prose.check_columns(parsed_args, COLUMNS)
@@ -74,7 +79,7 @@ class Drain(_OnCards):
         parser.add_argument(
             '--replace',
             action='store_true',
-            help='Give this reason also to cards that are drained for another.',
+            help='Replace the reason of a card that is already drained.',
         )
         parser.add_argument(
             '--move',
@@ -85,7 +90,8 @@ class Drain(_OnCards):
             '--cold',
             action='store_true',
             help='With --move, cold-migrate and confirm the servers that cannot move '
-            'live. That reboots them.',
+            'live. That reboots them. It also confirms an earlier cold migration off '
+            'the cards, but never a resize.',
         )
         parser.add_argument(
             '--dry-run',

@@ -8,24 +8,24 @@ from accel_lifecycle.cli import prose, query
 COLUMNS = query.columns(api.Proposal)
 
 _SIZES = {
-    'vcpus': (4, 'vCPUs for each device'),
-    'ram': (8192, 'MiB of memory for each device'),
-    'disk': (40, 'GiB of disk'),
+    'vcpus': (4, 'vCPUs for each of its GPUs or other devices'),
+    'ram': (8192, 'memory in MiB for each of its GPUs or other devices'),
+    'disk': (40, 'disk in GiB'),
 }
 
 
 class Flavors(query.Query):
-    """List a flavor for each thing that the cloud's cards can sell, or create them.
+    """Propose a flavor for each vGPU size and number of cards, or create them.
 
-    The exit status is 1 if one that is missing cannot be created.
+    The exit status is 1 if a missing flavor cannot be created.
     """
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             '--create',
             action='store_true',
-            help='Create the missing flavors, and their device profiles. Nothing that '
-            'exists is changed.',
+            help='Create the missing flavors, which are public, and any device '
+            'profiles that they need. Nothing that exists is changed.',
         )
         parser.add_argument(
             '--private',
@@ -38,7 +38,7 @@ class Flavors(query.Query):
                 f'--{name}',
                 type=int,
                 metavar='N',
-                help=f'How many {meaning} a new flavor has. The default is {default}.',
+                help=f"A new flavor's {meaning}. The default is {default}.",
             )
 
     def take_action(self, parsed_args: argparse.Namespace) -> tuple[Any, Any]:

@@ -38,7 +38,7 @@ class Abandon(_InOpenStackClient, abandon.Abandon):
 
 
 class Adopt(_InOpenStackClient, adopt.Adopt):
-    """Plan the way from Nova's own vGPUs and passthrough. This changes nothing."""
+    """Plan taking over Nova's own vGPUs and passthrough. This changes nothing."""
 
 
 class Audit(_InOpenStackClient, audit.Audit):
@@ -54,7 +54,7 @@ class Drain(_InOpenStackClient, drain.Drain):
 
 
 class Undrain(_InOpenStackClient, drain.Undrain):
-    """Give drained accelerators back."""
+    """Put drained accelerators back into service."""
 
 
 class Usage(_InOpenStackClient, usage.Usage):
@@ -62,7 +62,7 @@ class Usage(_InOpenStackClient, usage.Usage):
 
 
 class Flavors(_InOpenStackClient, flavors.Flavors):
-    """List a flavor for each thing that the accelerators can sell, or create them."""
+    """Propose a flavor for each vGPU size and number of cards, or create them."""
 
 
 class Flavor(_InOpenStackClient, flavor.Flavor):

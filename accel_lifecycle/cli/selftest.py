@@ -32,7 +32,7 @@ _SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
 class Selftest(prose.ProseLister):
-    """Prove this host's idle cards, with a throwaway guest on each of their sizes.
+    """Test this host's idle cards, by starting a throwaway guest on each size.
 
     Tenants are kept off those cards meanwhile. Exits with 0 if all is well, 1 if a
     check fails, and 2 if none fails but a card was not tested.

@@ -184,7 +184,8 @@ def _summary(hosts: Sequence[api.Host], is_complete: bool) -> str:
         else sum(getattr(card, name) for card in cards)
         for name in ('used', 'held_back', 'free')
     )
+    count = sum(len(card.members) or 1 for card in cards)
     return (
-        f'{wording.count(len(cards), "card")}: {used} in use (#), {held} held back '
+        f'{wording.count(count, "card")}. Devices: {used} in use (#), {held} held back '
         f'(x), {free} free (.)'
     )

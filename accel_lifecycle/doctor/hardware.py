@@ -159,8 +159,9 @@ def check_cards(site: Site) -> Iterator[Result]:
         if not offer.withheld:
             kind = f' of type {offer.type_id}' if offer.type_id else ''
             holds = ' or '.join(f'{n} {name}' for name, n in offer.classes.items())
+            bundle = 'The bundle at ' * (len(offer.units) > 1)
             yield DRIVERS.ok(
-                f'{offer.address} holds {holds}{kind}, '
+                f'{bundle}{offer.address} holds {holds}{kind}, '
                 f'with {function.driver or "no driver"} on the host.'
             )
             if function.vfs:

@@ -6,6 +6,7 @@ import contextlib
 from accel_lifecycle import errors
 from accel_lifecycle.host import gpu_links, pci, processes, sysfs
 from accel_lifecycle.inventory.discovery import Discovery
+from accel_lifecycle.model import traits
 from accel_lifecycle.model.provider import Owner
 
 CONDITION = (
@@ -25,14 +26,15 @@ def specs(nics: Sequence[pci.Function], owner: Owner) -> list[dict[str, str]]:
     """Return a line for each, since the host's own NICs may have the same ids."""
     lines = []
     for nic in nics:
-        kind = 'ib' if nic.class_code == _INFINIBAND else 'nic'
+        name = traits.IB_CLASS if nic.class_code == _INFINIBAND else traits.NIC_CLASS
+        kind = name.removeprefix('CUSTOM_').lower()
         lines.append(
             {
                 'address': nic.name,
                 'owner': owner,
                 'partitioning': 'cards',
                 'bundle': f'{kind}_{nic.vendor_id}_{nic.product_id}',
-                'resource_class': f'CUSTOM_{kind.upper()}',
+                'resource_class': name,
             }
         )
     return lines

@@ -21,6 +21,8 @@ VGPU_PREFIX = 'CUSTOM_VGPU_'
 BY_NODE_PREFIX = 'CUSTOM_ACCEL_GPUS_BY_NODE_'
 #: Followed by a class of NICs, of which each of those GPUs has one on its switch.
 PAIRED_PREFIX = 'CUSTOM_ACCEL_PAIRED_WITH_'
+#: The classes that ``discover`` proposes for the NICs that go with GPUs.
+IB_CLASS, NIC_CLASS = 'CUSTOM_IB', 'CUSTOM_NIC'
 
 NVIDIA = '10de'
 _VENDORS = {

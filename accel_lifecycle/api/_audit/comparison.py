@@ -100,18 +100,27 @@ CODES = {
     ),
     'foreign-partition': (True, 'If nobody needs it, remove it: {}.'),
 }
-_REBOOT = 'Reset the card, or reboot its host. It returns by itself once it is healthy.'
-_CURES: dict[str, str] = {
-    Fault.FAILED_STARTS: 'Run "accel-lifecycle status" on its host to see the cause, '
-    'and remove it. The card returns after a pause, or at once with "accel-lifecycle '
-    'undrain {}".',
-    Fault.AER: 'Check its slot and riser. It returns after a pause without errors, or '
-    'at once with "accel-lifecycle undrain {}".',
-    Fault.RESET_FAILED: 'Run "accel-lifecycle status" on its host to see the cause, '
-    'and remove it. The reset is tried again by itself.',
-    Fault.MISSING: 'Power-cycle its host, or replace the card. If it is gone for '
-    'good, take it out of device_spec.',
+_REBOOT = (
+    'Reset the card, or reboot its host.',
+    'It returns by itself once it is healthy.',
+)
+_SEE_CAUSE = 'Run "accel-lifecycle status" on its host to see the cause, and remove it.'
+_OR_NOW = 'or at once with "accel-lifecycle undrain {}".'
+#: How to mend each fault, and how the card then returns unless it is drained.
+_CURES: dict[str, tuple[str, str]] = {
+    Fault.FAILED_STARTS: (_SEE_CAUSE, f'The card returns after a pause, {_OR_NOW}'),
+    Fault.AER: (
+        'Check its slot and riser.',
+        f'It returns after a pause without errors, {_OR_NOW}',
+    ),
+    Fault.RESET_FAILED: (_SEE_CAUSE, 'The reset is tried again by itself.'),
+    Fault.MISSING: (
+        'Power-cycle its host, or replace the card. If it is gone for good, take it '
+        'out of device_spec.',
+        '',
+    ),
 }
+_UNDRAIN = 'Once it works, run "accel-lifecycle undrain {}".'
 _SHOWN = 5
 _NOVAS_CONSUMERS = ('unknown', 'INSTANCE', 'MIGRATION')
 
@@ -391,13 +400,19 @@ class _Comparison:
         is_unknown = 'holders' in rp.unknown or not self._snapshot.has_nova
         message = f'{condition}{"" if is_unknown else " No server has it."}'
         card = shlex.join([self._snapshot.host_of(rp.node), address])
-        step = _CURES.get(condition.cause, _REBOOT).format(card)
+        cure, last = _CURES.get(condition.cause, _REBOOT)
+        is_drained = any(
+            each.state is State.DRAINED and each.member in ('', condition.member)
+            for each in self._snapshot.conditions_of(rp)
+        )
+        step = f'{cure} {_UNDRAIN if servers or is_drained else last}'
+        step = step.format(card).strip()
         if servers:
             users = '; '.join(f'{s} of project {self._project(s)}' for s in servers)
             message = f'{condition} On it: {users}.'
             step = (
-                f'Empty it: "accel-lifecycle drain {card} --reason faulty --move '
-                f'--cold". {step} At the end, undrain it.'
+                f'Move its servers away with "accel-lifecycle drain {card} --reason '
+                f'faulty --move --cold". {step}'
             )
         item = f'{address} {condition.cause}'
         made = self._about(rp)('faulty-card', item, message, next_step=step)

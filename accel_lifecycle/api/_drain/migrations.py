@@ -18,6 +18,7 @@ from accel_lifecycle.api._read.snapshot import group_by
 from accel_lifecycle.api._results import Move
 from accel_lifecycle.cloud.service import Refused
 from accel_lifecycle.model import condition_traits, traits
+from accel_lifecycle.model.condition import Fault, State
 from accel_lifecycle.model.provider import ProviderKind
 
 Method = Literal['live', 'cold']
@@ -52,7 +53,8 @@ class _Guest:
     server: Server
     #: The node that it is to leave.
     node: str
-    has_only_vgpus: bool
+    #: Why its devices rule out a live migration, if they do.
+    not_live: str
     #: Its providers there, each with the classes that it has.
     cards: Sequence[tuple[ProviderRecord, Collection[str]]]
     #: The card of a bundle that it may have, while its host has not said who does.
@@ -186,7 +188,7 @@ class Migrator:
                 found[hold.server] = _Guest(
                     server,
                     rp.node,
-                    all(_has_only_vgpus(stock, *each) for each in own),
+                    _why_not_live(stock, own),
                     [each for each in own if each[0].node == rp.node],
                     '' if any(each.server for each in said) else member,
                 )
@@ -208,15 +210,14 @@ class Migrator:
         able = [
             m
             for m in _FROM
-            if server.status in _FROM[m] and (m == 'cold' or guest.has_only_vgpus)
+            if server.status in _FROM[m] and (m == 'cold' or not guest.not_live)
         ]
         if not able:
             raise _Stays(
                 f'It cannot move while it is {server.status}. Start or shelve it.'
             )
         if able == ['cold'] and not self._cold:
-            is_stopped = server.status == 'SHUTOFF'
-            why = 'It is stopped.' if is_stopped else 'A whole card cannot move live.'
+            why = 'It is stopped.' if server.status == 'SHUTOFF' else guest.not_live
             raise _Stays(f'{why} {_ALLOW_COLD}')
         return able if self._cold else able[:1]
 
@@ -300,6 +301,24 @@ class Migrator:
         self._nova.request(
             'POST', f'/servers/{server}/action', success=[202, 204], json=body
         )
+
+
+def _why_not_live(
+    stock: Stock, cards: Sequence[tuple[ProviderRecord, Collection[str]]]
+) -> str:
+    """Return why a guest with these cards cannot migrate live, or nothing.
+
+    A card that does not answer cannot hand its vGPU's state over. Trying would leave
+    the server in ERROR, from which Nova refuses a cold migration too.
+    """
+    if not all(_has_only_vgpus(stock, *each) for each in cards):
+        return 'A whole card cannot move live.'
+    faults = {
+        c.cause for rp, _ in cards for c in rp.conditions if c.state is State.FAULTY
+    }
+    if faults & {Fault.DEAD, Fault.MISSING}:
+        return 'Its card does not answer, so it cannot move live.'
+    return ''
 
 
 def _has_only_vgpus(stock: Stock, rp: ProviderRecord, classes: Collection[str]) -> bool:

@@ -88,8 +88,8 @@ def _impact_on(server: Server, replacements: Replacements) -> Impact:
     new = f'flavor {name!r}' if name else 'a direct flavor'
     if server.node:
         detail = (
-            f'It keeps {has}, and can be stopped, started and rebooted. It can move '
-            f'only to a card that Nova still has, until it is resized to {new}.'
+            f'It keeps its devices ({has}) through stops and reboots. Until you resize '
+            f'it to {new}, it can move only to a host that is not converted.'
         )
         return impact(server, 'resize', detail)
     detail = (

@@ -99,7 +99,9 @@ def _wanted(stock: Stock) -> Iterator[_Wanted]:
     rps = collections.defaultdict(list)
     for rp in stock.providers:
         for kind, _ in sizes.of(stock, rp):
-            rps[kind].append(rp)
+            # Sold alone, a NIC would put any tenant on the fabric, and strand its GPU.
+            if kind.resource_class not in (traits.IB_CLASS, traits.NIC_CLASS):
+                rps[kind].append(rp)
     names = _names(rps)
     for kind, found in sorted(rps.items()):
         has = frozenset.intersection(*(stock.traits[rp.uuid] for rp in found))

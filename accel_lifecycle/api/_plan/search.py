@@ -177,7 +177,10 @@ class Search:
             return 'host-disabled', 'The host is disabled'
         if lacks := self._matcher.host_lacks(node, *options):
             return 'host-trait', f'The host fails the trait {", ".join(lacks)}'
-        if not self._matcher.host_has_room(node):
+        # The guests that have a host's cards usually have its memory too.
+        if not (
+            self._matcher.host_has_room(node) or self._chance(options) is Chance.NONE
+        ):
             return 'host-full', 'The host has too little CPU or memory left'
         return None
 
@@ -194,10 +197,11 @@ class Search:
                 if most < amount:
                     found['too-small'][name] = f'{name} (holds {most})'
                     continue
+                condition, cause = summarize(self._snapshot.conditions_of(rp))
                 if name in disabled:
                     found['device-disabled'][name] = name
-                elif summarize(self._snapshot.conditions_of(rp))[0] == 'drained':
-                    found['drained'][name] = name
+                elif condition == 'drained':
+                    found['drained'][name] = f'{name} ({cause.rstrip(".")})'
                 elif rp.reserved:
                     cause = status.why_held_back(self._snapshot, rp, False)
                     found['held-back'][name] = (

@@ -63,7 +63,8 @@ NEXT_STEPS = {
     'compute_driver and its inventory hook on the host.',
     'host-full': 'Move other servers off that host, or use a smaller flavor.',
     'device-disabled': 'Enable the card with "openstack accelerator device enable".',
-    'drained': 'Give the card back with "accel-lifecycle undrain".',
+    'drained': 'Once the reason for the drain has gone, run "accel-lifecycle undrain '
+    'HOST ADDRESS".',
     'held-back': 'Run "accel-lifecycle status" on that host to see the cause, and '
     'remove it.',
     'fragmented': 'Migrate or shelve those servers, or wait for them to go.',

@@ -145,8 +145,8 @@ def how_to_leave(server: Server | None) -> str:
         return how_to_reshelve(server)
     return _after_reset(
         server,
-        'Cold-migrate the server, and confirm the migration. If only its own host has '
-        'room, shelve and unshelve it.',
+        'Cold-migrate the server, and confirm the migration. If no other host has '
+        'room, shelve it, and unshelve it once a card is free.',
     )
 
 

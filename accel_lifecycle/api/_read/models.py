@@ -7,7 +7,8 @@ from accel_lifecycle.host import pci_names
 from accel_lifecycle.model import traits
 
 _IDS = re.compile(
-    f'CUSTOM_({"|".join(traits.VENDOR_NAMES)}|FPGA|PCI)_(?:PRODUCT_ID_)?([0-9A-F]{{4}})'
+    f'CUSTOM_({"|".join(traits.VENDOR_NAMES)}|(?:FPGA|PCI)(?=_PRODUCT))'
+    '_(?:PRODUCT_ID_)?([0-9A-F]{4})'
 )
 
 

@@ -61,5 +61,6 @@ def training(cloud: sim.Cloud) -> str:
     host.start()
     return (
         'train1 has eight L40S, each on a PCIe switch with an InfiniBand NIC.\n'
-        'Nobody has set it up. Follow docs/guide/training.md.'
+        'Nobody has set it up. Follow docs/getting-started/first-boot.md up to the\n'
+        'restart, and then docs/guide/training.md.'
     )

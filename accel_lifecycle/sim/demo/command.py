@@ -17,7 +17,7 @@ _NO_HORIZON = "Horizon is missing. Run: pip install 'accel-lifecycle[demo,dashbo
 
 
 class Demo(command.Command):
-    """Play the lifecycle on real Nova, Cyborg and Placement, with simulated cards.
+    """Run a demo on real Nova, Cyborg and Placement, with simulated cards.
 
     The exit status is 0 only if nothing is left behind.
     """

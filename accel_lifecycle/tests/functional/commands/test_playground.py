@@ -105,11 +105,9 @@ class TasksTest(testtools.TestCase):
             echo "$config" | sed 's/^#device_spec/device_spec/' |
                 sudo tee /etc/nova/nova.conf.d/accel-lifecycle.conf
             sudo systemctl restart nova-compute
-            accel-lifecycle flavors --create
-            openstack flavor create train-8 --vcpus 96 --ram 1048576 --disk 200 \\
-                --property resources:PGPU=8 --property resources:CUSTOM_IB=8 \\
-                --property accel_lifecycle:topology=host --property hw:numa_nodes=2
-            openstack server create --flavor train-8 --image demo --wait big
+            accel-lifecycle flavors --create --vcpus 12 --ram 131072
+            openstack server create --flavor nvidia-l40s-x8-training --image demo \\
+                --wait big
             virsh dumpxml "$(virsh list)" | grep -o pcie-switch-upstream-port | wc -l
         """)
         self.assertIn('nvidia-l40s-x8-training: created', said)

@@ -34,7 +34,10 @@ class StatusTest(care.TestCase):
         self.assertEqual([], who(idle))
         for address, server in on.items():
             self.assertEqual([server.uuid], who(address))
-        self.assertRegex(self.command('status').words, f"No server has {idle}.*'a' A")
+        self.assertRegex(
+            self.command('status').words,
+            f"No server has {idle}.*'a' A.* 3 cards. Devices: 2 in use",
+        )
 
         for server in servers:
             server.delete()

@@ -140,6 +140,10 @@ class WhyTest(queries.TestCase):
         room = memory.total - memory.reserved
         hog = self.allocate('compute1', resources={'MEMORY_MB': room})
         self.assertWhy(['host-full'], flavor)
+        self.assertWhy(['too-small'], self.movable_flavor({'resources:FPGA': '2'}))
+        rival = self.allocate(f'compute1_{FPGA}')
+        self.assertWhy(['in-use'], flavor, 'leak')
+        self.put_allocations(rival, {})
         self.put_allocations(hog, {})
 
         (service,) = self.cloud.nova.get('/v2.1/os-services?host=compute1')['services']

@@ -182,10 +182,17 @@ class ReportTest(care.TestCase):
 
         # As the finding says.
         words = finding.next_step.split('"')[1].split()[1:]
+        refused = self.command(*words[:-1])
+        self.assertIn('stays. Its card does not answer', refused.words)
         self.assertEqual(0, self.command(*words).status)
+        self.assertEqual(
+            ['migration'], [m['migration_type'] for m in server.migrations()]
+        )
         self.assertHas(server, other)
+        (finding,) = self.findings()
+        self.assertNotIn('by itself', finding.next_step)
         host.reboot()
-        self.command('undrain', 'compute1')
+        self.command(*finding.next_step.split('"')[1].split()[1:])
         self.repair()
         self.assertEqual((), self.findings())
         self.assertHas(self.cloud.boot(self.flavor(), host), host)

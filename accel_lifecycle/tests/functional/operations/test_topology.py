@@ -329,6 +329,9 @@ class FlavorTest(TestCase):
 
         made = self.inspector().create_flavors(vcpus=1, ram=64, disk=1)
 
+        self.assertEqual([], [p.name for p in made if not p.name.startswith('nvidia')])
+        rooms = self.inspector().capacity().rooms
+        self.assertEqual([('PCI 101b',)], [r.models for r in rooms if r.name == 'ib'])
         keys = 'hw:numa_nodes', 'resources2:CUSTOM_IB', *HOST
         self.assertEqual(
             {
@@ -359,7 +362,7 @@ class FlavorTest(TestCase):
             [
                 (each.name, each.extra_specs.get(keys[1]))
                 for each in self.inspector().flavors()
-                if each.name.endswith('training')
+                if each.name.endswith('training') or each.name.startswith('ib')
             ],
         )
 
