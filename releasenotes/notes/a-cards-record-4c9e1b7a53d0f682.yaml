@@ -5,7 +5,7 @@ upgrade:
     nova-compute upgrades them by itself. Restart ``accel-lifecycle watch`` along with it.
   - |
     Each idle card that has a ``reset`` is reset once after the upgrade, and from then on
-    after each reboot of its host. It is off offer meanwhile.
+    after each reboot of its host. It is held back meanwhile.
   - |
     Taking ``reset`` out of a ``device_spec`` no longer ends a reset that is due or has
     failed. Run ``accel-lifecycle undrain`` for a card whose old steps keep failing.
@@ -14,8 +14,8 @@ upgrade:
     undrained by itself. A drain of one of Nova's own vGPU providers on a VF covers the
     whole card.
   - |
-    A card that is disabled in Cyborg becomes drained when it leaves that provider, as
-    when Nova becomes its owner. Run ``accel-lifecycle undrain`` to offer it again.
+    A card that is disabled in Cyborg becomes drained when its provider changes, for
+    example when Nova becomes its owner. Run ``accel-lifecycle undrain`` to offer it again.
 fixes:
   - |
     A slow NVML, Cyborg or Placement no longer holds up every boot on the destination of

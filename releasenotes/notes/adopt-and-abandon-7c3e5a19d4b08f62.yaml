@@ -1,11 +1,11 @@
 ---
 features:
   - |
-    ``adopt`` shows the way from Nova's own vGPUs and passthrough. On a host it translates
-    Nova's config. From afar it lists what that means for each server, and the limits and
+    ``adopt`` plans taking over Nova's own vGPUs and passthrough. On a host it translates
+    Nova's config. Elsewhere it lists what that means for each server, and the limits and
     flavors to create. It changes nothing.
   - |
-    ``abandon HOST`` gives a host back to Nova's own driver. It takes the cards off offer,
+    ``abandon HOST`` gives a host back to Nova's own driver. It drains the cards,
     names each server that is in the way, and then removes our providers and traits.
     ``audit`` reports a host that has lost our driver as ``lost-driver``.
   - |

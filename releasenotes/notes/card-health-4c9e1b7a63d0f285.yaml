@@ -2,7 +2,7 @@
 upgrade:
   - |
     A fixed card of a MIG-backed type that has no ``max_instances`` now offers what its
-    GPU instances hold, and is withheld until nova-compute has counted them through
+    GPU instances hold, and is held back until nova-compute has counted them through
     NVML. Before the upgrade, install the extra ``[nvml]`` for nova-compute, or add
     ``max_instances``.
   - |

@@ -1,7 +1,7 @@
 ---
 upgrade:
   - |
-    A function that stores data (PCI class 01), such as an NVMe drive, is withheld unless
+    A function that stores data (PCI class 01), such as an NVMe drive, is not offered unless
     its ``device_spec`` has a program that erases it. Before the upgrade, add
     ``"reset": {"program": ["/FILE"]}`` to such a line, in both services' files for a card
     of Cyborg's. The program gets the PCI address, and **also runs on each idle drive when

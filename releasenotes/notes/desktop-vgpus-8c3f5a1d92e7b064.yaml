@@ -10,7 +10,7 @@ features:
   - |
     The ``device_spec`` key ``vgpu_scheduler`` gives a card the policy ``best_effort``,
     ``equal_share`` or ``fixed_share``. A busy card with another policy takes no new
-    guest until it has been empty.
+    guest until its guests have left.
 upgrade:
   - |
     A vGPU's ``nvidia/vgpu_params`` is now cleared when its guest leaves and before a

@@ -8,8 +8,8 @@ features:
     simulation.
   - |
     ``doctor`` has the check ``links``. It fails for a config that splits linked GPUs,
-    or that sells those of an NVSwitch board as vGPUs or outside a partition. Such a
-    config is still served.
+    or that sells those of an NVSwitch board as vGPUs or outside a partition. nova-compute
+    still accepts such a config.
 upgrade:
   - |
     An HGX A100 or HGX-2 board with ``"partitioning": "nvswitch"`` takes no new guest,
@@ -21,5 +21,5 @@ upgrade:
     service. Move it to ``[accel_lifecycle]``.
   - |
     A ``cards`` pool that mixes the Quadro RTX 6000 with the 8000, or the two sizes of
-    the RTX PRO 5000, gives new guests only the commoner card. Guests keep the cards that
+    the RTX PRO 5000, gives new guests only the model of which it has most. Guests keep the cards that
     they have. Move the other cards to a bundle of their own.

@@ -1,8 +1,8 @@
 ---
 features:
   - |
-    ``AcceleratorFilter`` and ``AcceleratorWeigher`` make nova-scheduler fill begun cards
-    and hosts first, so that large sizes can still be sold, and keep plain servers off
+    ``AcceleratorFilter`` and ``AcceleratorWeigher`` make nova-scheduler fill partly used
+    cards and hosts first, so that large sizes can still be sold, and keep plain servers off
     free cards. One request for many servers can fill several cards of a host, and a
     flavor no longer lands on the card of an owner that cannot serve it.
     ``accel-lifecycle discover --config --scheduler`` prints the lines for the scheduler,

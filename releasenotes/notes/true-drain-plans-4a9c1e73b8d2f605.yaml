@@ -14,8 +14,8 @@ upgrade:
     read the outcome accept both.
   - |
     The vGPU of a direct or movable server no longer moves live between cards that differ
-    in ECC or in mixed-size mode, where NVML tells that on both hosts. Set the cards
-    alike, or move the server cold.
+    in ECC or in mixed-size mode, where NVML tells that on both hosts. Give the cards
+    the same settings, or cold-migrate the server.
 fixes:
   - |
     A live migration chooses the card by the guest's NUMA nodes on the destination.
