@@ -308,7 +308,7 @@ def _why_not_live(
 ) -> str:
     """Return why a guest with these cards cannot migrate live, or nothing.
 
-    A card that does not answer cannot hand its vGPU's state over. Trying would leave
+    A card that does not answer cannot hand its vGPU's state over. Trying may leave
     the server in ERROR, from which Nova refuses a cold migration too.
     """
     if not all(_has_only_vgpus(stock, *each) for each in cards):
