@@ -1,4 +1,4 @@
-"""Calls our API with the login of Horizon's user."""
+"""Calls the cloud with the login of Horizon's user."""
 
 from typing import Any
 
@@ -34,17 +34,28 @@ class _Login(plugins.AccessInfoPlugin):
         return False
 
 
-def inspector(request: Any) -> api.Inspector:
-    """Return an Inspector that uses the user's token, and so needs no new login."""
-    timeout = getattr(settings, 'ACCEL_LIFECYCLE_TIMEOUT', _TIMEOUT)
+def session_of(request: Any, timeout: float) -> session.Session:
+    """Return a session that has the user's token, and so needs no new login."""
     verify = not settings.OPENSTACK_SSL_NO_VERIFY and (
         settings.OPENSTACK_SSL_CACERT or True
     )
+    return session.Session(_Login(request), verify=verify, timeout=timeout)
+
+
+def endpoints_of(request: Any) -> dict[str, Any]:
+    """Return the options that choose the endpoints which Horizon itself uses."""
+    return {
+        'region_name': request.user.services_region,
+        'interface': settings.OPENSTACK_ENDPOINT_TYPE.removesuffix('URL'),
+    }
+
+
+def inspector(request: Any) -> api.Inspector:
+    timeout = getattr(settings, 'ACCEL_LIFECYCLE_TIMEOUT', _TIMEOUT)
     connection = openstack.connection.Connection(
-        session=session.Session(_Login(request), verify=verify, timeout=timeout),
-        region_name=request.user.services_region,
-        interface=settings.OPENSTACK_ENDPOINT_TYPE.removesuffix('URL'),
+        session=session_of(request, timeout),
         app_name='accel-lifecycle',
+        **endpoints_of(request),
     )
     return api.Inspector(connection, timeout=timeout)
 

@@ -11,6 +11,7 @@ from horizon import forms, messages
 from accel_lifecycle import api, errors
 from accel_lifecycle.dashboard import client
 from accel_lifecycle.dashboard.rows import Row
+from accel_lifecycle.dashboard.templatetags.accel_text import as_typed
 from accel_lifecycle.model.condition import MAX_REASON
 
 Part = api.Card | api.Member
@@ -24,7 +25,9 @@ class CardsForm(forms.SelfHandlingForm):
         widget=forms.CheckboxSelectMultiple,
         error_messages={
             'required': _('Choose at least one card.'),
-            'invalid_choice': _('%(value)s has changed meanwhile.'),
+            'invalid_choice': _(
+                'Card %(value)s has changed since you opened this form.'
+            ),
         },
     )
 
@@ -65,18 +68,19 @@ class CardsForm(forms.SelfHandlingForm):
         users = (h for m, _, h in self.row.members if h and m == part)
         words = [each.server_name or each.server for each in users]
         words += [part.drain_reason or part.condition]
-        return f'{part.address}: {", ".join(filter(None, words))}'.removesuffix(': ')
+        text = ', '.join(filter(None, words))
+        return as_typed(f'{part.address}: {text}' if text else part.address)
 
 
 def _report(request: Any, order: api.Order, is_one: bool) -> None:
     show, words = {
         'drained': (messages.info if order.detail else messages.success, _('drained')),
         'undrained': (messages.success, _('undrained')),
-        'trial': (messages.info, _('to be checked')),
+        'trial': (messages.info, _('will be checked again')),
         'failed': (messages.error, _('failed')),
     }.get(order.outcome, (messages.info, _('unchanged')))
     where = f'{order.host} {order.address}' if is_one else order.card
-    show(request, f'{where}: {words}. {order.detail}'.strip())
+    show(request, as_typed(f'{where}: {words}. {order.detail}'.strip()))
 
 
 class DrainForm(CardsForm):
@@ -129,7 +133,7 @@ class CardsFormView(forms.ModalFormView):
             )
         if not self.get_form().parts:
             words = f'{name}: {self.needless} {self.row.card and self.row.card.cause}'
-            messages.info(request, words)
+            messages.info(request, as_typed(words))
             return shortcuts.redirect(self.get_success_url())
         return super().dispatch(request, *args, **kwargs)
 
@@ -171,7 +175,7 @@ class DrainView(CardsFormView):
 class UndrainView(CardsFormView):
     form_class = UndrainForm
     page_title = modal_header = submit_label = _('Undrain')
-    effect = _('An undrained card is on sale again, unless it is faulty.')
+    effect = _('An undrained card takes new servers again, unless it is faulty.')
     needless = _('It is not drained.')
 
 
@@ -181,4 +185,4 @@ class RetryView(CardsFormView):
     effect = _(
         'Its host checks a faulty card again, and offers it only if it is sound.'
     )
-    needless = _('It is not faulty, or it is drained as well.')
+    needless = _('It is not faulty, or it is drained. Undraining a card checks it too.')

@@ -11,6 +11,8 @@ from accel_lifecycle.model.allocation import Group
 from accel_lifecycle.model.flavor import Flavor, groups_in, is_accelerator_class
 
 _KINDS = {'VGPU': 'vGPU', 'PGPU': 'GPU', 'FPGA': 'FPGA', 'CUSTOM_PCI': 'PCI'}
+# The custom classes that Nova, adopt and discover make for devices.
+_DEVICE = re.compile('(DIRECT|PCI) |.+ X[0-9]+$')
 # The traits that name a model, the most telling first. No other trait is shown.
 _MODELS = (
     re.compile(f'{traits.MODEL_PREFIX}(.+)'),
@@ -65,7 +67,9 @@ def name_of(resource_class: str, required: Collection[str] = ()) -> str:
     if size := traits.type_in(frozenset({resource_class, *required})):
         return '-'.join(size.rsplit('_', 1)).replace('_', ' ') + ' vGPU'
     if resource_class not in _KINDS:
-        return resource_class.removeprefix('CUSTOM_').replace('_', ' ')
+        name = resource_class.removeprefix('CUSTOM_').replace('_', ' ')
+        # A tenant cannot see whether any other is a card's, or say a licence's.
+        return name if _DEVICE.match(name) else _('%s (custom resource)') % name
     matches = (each.fullmatch(trait) for each in _MODELS for trait in sorted(required))
     model = next((match[1].replace('_', ' ') for match in matches if match), '')
     return f'{model} {_KINDS[resource_class]}'.lstrip()

@@ -11,10 +11,9 @@ import time
 from typing import Any
 from urllib import parse
 
-from django.conf import settings
-from keystoneauth1 import access, adapter, session
-from keystoneauth1.identity import access as plugins
+from keystoneauth1 import adapter
 
+from accel_lifecycle.dashboard import client
 from accel_lifecycle.model.allocation import Group
 
 LOG = logging.getLogger(__name__)
@@ -67,9 +66,9 @@ class Project:
     profiles: Mapping[str, Sequence[Group]] | None = None
 
 
-def read(user: Any) -> Project:
+def read(request: Any) -> Project:
     """Ask all services at once, and return what has come within ``TIMEOUT``."""
-    reader = _Reader(user)
+    reader = _Reader(request)
     parts: dict[str, Callable[[], Any]] = {
         field.name: getattr(reader, field.name) for field in dataclasses.fields(Project)
     }
@@ -89,21 +88,12 @@ def read(user: Any) -> Project:
 class _Reader:
     """Has a method for each field of ``Project``."""
 
-    def __init__(self, user: Any) -> None:
-        self.deadline = time.monotonic() + TIMEOUT
+    def __init__(self, request: Any) -> None:
+        self.deadline, user = time.monotonic() + TIMEOUT, request.user
         self._project, self._region = user.project_id, user.services_region
         self._services = {each['type'] for each in user.service_catalog}
-        token = {
-            'catalog': user.service_catalog,
-            'expires_at': user.token.expires.isoformat(),
-        }
-        login = access.AccessInfoV3({'token': token}, auth_token=user.token.id)
-        verify = not settings.OPENSTACK_SSL_NO_VERIFY and (
-            settings.OPENSTACK_SSL_CACERT or True
-        )
-        self._session = session.Session(
-            plugins.AccessInfoPlugin(login), verify=verify, timeout=TIMEOUT
-        )
+        self._session = client.session_of(request, TIMEOUT)
+        self._endpoints = client.endpoints_of(request)
 
     def servers(self) -> list[Server]:
         return [
@@ -178,11 +168,7 @@ class _Reader:
 
     def _client(self, service_type: str, **options: Any) -> adapter.Adapter:
         return adapter.Adapter(
-            self._session,
-            service_type=service_type,
-            region_name=self._region,
-            interface=settings.OPENSTACK_ENDPOINT_TYPE.removesuffix('URL'),
-            **options,
+            self._session, service_type=service_type, **self._endpoints, **options
         )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from django.utils.translation import gettext_lazy as _
 from horizon import tables
 
+from accel_lifecycle.dashboard import client
 from accel_lifecycle.dashboard.tenant import overview, project, room
 from accel_lifecycle.dashboard.tenant import tables as our_tables
 
@@ -17,9 +18,14 @@ class IndexView(tables.MultiTableView):
 
     @functools.cached_property
     def _read(self) -> tuple[overview.Overview, room.Zones]:
-        user = self.request.user
-        wait_for_room = room.start(user.services_region)
-        return overview.Overview(project.read(user)), wait_for_room()
+        wait_for_room = room.start(self.request.user.services_region)
+        return overview.Overview(project.read(self.request)), wait_for_room()
+
+    def get(self, request: Any, *args: Any, **kwargs: Any) -> Any:
+        # Where Nova takes the token, a new login would not help with another service.
+        if 'servers' in self._read[0].gaps() and (login := client.new_login(request)):
+            return login
+        return super().get(request, *args, **kwargs)
 
     def get_servers_data(self) -> list[overview.ServerRow]:
         return list(self._read[0].servers())

@@ -99,14 +99,14 @@ class RowsTest(TestCase):
         login = keystone.Keystone(self.cloud._catalog, {})._log_in(body)
         expires = datetime.datetime.now(datetime.UTC) + datetime.timedelta(1)
         wait_for_room = room.start('RegionOne')
-        found = project.read(
-            types.SimpleNamespace(
-                project_id=user.project_id,
-                services_region='RegionOne',
-                service_catalog=login.json['token']['catalog'],
-                token=types.SimpleNamespace(id=user.token, expires=expires),
-            )
+        login = types.SimpleNamespace(
+            project_id=user.project_id,
+            roles=[],
+            services_region='RegionOne',
+            service_catalog=login.json['token']['catalog'],
+            token=types.SimpleNamespace(id=user.token, expires=expires),
         )
+        found = project.read(types.SimpleNamespace(user=login))
         page = overview.Overview(found)
         return types.SimpleNamespace(
             gaps=page.gaps(),
@@ -115,12 +115,20 @@ class RowsTest(TestCase):
             flavors={row.name: row.verdict for row in page.flavors(wait_for_room())},
         )
 
+    def add_aggregate(self, host, **metadata):
+        nova, body = self.cloud.nova, {'aggregate': {'name': host}}
+        made = nova.request('POST', '/v2.1/os-aggregates', body)['aggregate']
+        path = f'/v2.1/os-aggregates/{made["id"]}/action'
+        nova.request('POST', path, {'set_metadata': {'metadata': metadata}})
+        nova.request('POST', path, {'add_host': {'host': host}})
+
     def test_every_kind_of_flavor_for_a_member_and_a_reader(self):
         self.sell_every_kind()
         self.cloud.boot('direct', name='asleep').shelve()
         self.cloud.boot('direct', name='theirs', user=cloud.ADMIN)
         self.sell('half', HALF)
         self.sell('licence', 'CUSTOM_LICENCE')
+        self.cloud.limits['class:CUSTOM_LICENCE'] = 5
         self.sell('none', 'PGPU')
         metal = {'resources:CUSTOM_GOLD': '1', 'resources:VCPU': '0'}
         self.cloud.create_flavor(metal, 'metal')
@@ -146,6 +154,7 @@ class RowsTest(TestCase):
                 'a100 (PCI device)': (1, -1),
                 'FPGA': (1, -1),
                 'GRID T4-4C vGPU': (1, -1),
+                'LICENCE (custom resource)': (0, 5),
                 'vGPU': (2, -1),
             },
             page.limits,
@@ -220,11 +229,7 @@ class RowsTest(TestCase):
 
     def test_room_is_asked_once_and_the_cache_has_only_zones(self):
         self.add_host(), self.add_host()
-        nova = self.cloud.nova
-        zone = {'aggregate': {'name': 'east', 'availability_zone': 'east'}}
-        made = nova.request('POST', '/v2.1/os-aggregates', zone)['aggregate']
-        path = f'/v2.1/os-aggregates/{made["id"]}/action'
-        nova.request('POST', path, {'add_host': {'host': 'compute2'}})
+        self.add_aggregate('compute2', availability_zone='east')
         self.cloud.boot(self.sell('whole', WHOLE), self.cloud.hosts['compute1'])
 
         self.assertEqual({'whole': 'Yes, in east'}, self.look().flavors)
@@ -236,6 +241,29 @@ class RowsTest(TestCase):
 
         self.assertEqual([], self.cloud.placement.tap.calls('resource_providers'))
         self.assertEqual({'whole': {'east'}}, room.start('RegionOne')())
+
+    def test_room_that_an_aggregate_may_forbid_is_not_promised(self):
+        first, _ = self.add_host(), self.add_host()
+        self.add_aggregate('compute1', tier='silver, bronze')
+        self.add_aggregate('compute2', filter_tenant_id2='another')
+        self.cloud.boot(self.sell('small', SMALL), first)
+        self.sell('whole', WHOLE)
+        for tier in 'gold', 'bronze':
+            specs = {'aggregate_instance_extra_specs:tier': tier}
+            self.cloud.create_flavor({f'resources:{SMALL}': '1', **specs}, tier)
+
+        self.assertEqual(
+            dict.fromkeys(['small', 'bronze'], 'Yes')
+            | dict.fromkeys(['whole', 'gold'], 'Not known'),
+            self.look().flavors,
+        )
+
+    def test_room_on_a_host_that_may_be_down_is_not_promised(self):
+        self.add_host().take_down()
+        self.sell('small', SMALL)
+
+        with self.cloud.nova.tap.fail('os-hypervisors|os-services', times=2):
+            self.assertEqual({'small': 'Not known'}, self.look().flavors)
 
     def test_without_credentials_nobody_else_logs_in(self):
         self.add_host()
@@ -348,3 +376,11 @@ class PageTest(TestCase):
         self.keep_picture('tenant-outage')
         self.assertIn('The instances could not be read', self.text('#accelerators'))
         self.assertTellsNoSecret()
+
+        def refuse(self, environ, start_response):
+            start_response('401 Unauthorized', [])
+            return []
+
+        with mock.patch.object(keystone.AuthToken, '__call__', refuse):
+            self.browser.refresh()
+        self.assertIn('Your login has expired', self.text('#logout_reason'))
