@@ -350,7 +350,9 @@ def _picked(
         elif not holder.devices and (
             wanted.intersection(members) - bundles.servers(snapshot, hold.rp).keys()
         ):
-            reason = f'{holder.host} has not said yet. These have a card of its bundle.'
+            reason = (
+                f'{holder.host} has not said. These servers have a card of its bundle.'
+            )
             snapshot.unchecked.add('which server has it', reason, failed=False)
             return True
         return subject == holder.server_name or not wanted.isdisjoint(names)

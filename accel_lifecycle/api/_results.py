@@ -103,8 +103,8 @@ class Card:
     drain_reason: str = ''
     #: The cards of a bundle.
     members: tuple[Member, ...] = ()
-    #: The names of the fields that could not be read, so whose values mean nothing:
-    #: any of the four figures, "holders" and "condition".
+    #: The names of the fields that are not known, so whose values mean nothing: any of
+    #: the four figures, "holders", "condition", and "sizes" for the total of each.
     unknown: tuple[str, ...] = ()
 
 

@@ -100,7 +100,9 @@ class Status(query.Query):
             kind = 'several sizes'
         used, total, free = (_known(card, n, '?') for n in ('used', 'total', 'free'))
         amounts = [f'{used}/{total or "?"} used', f'{free} free']
-        if card.held_back and 'held_back' not in card.unknown:
+        if _rest_is_held_back(card):
+            amounts = [f'{used} used', '0 free', 'the rest held back']
+        elif card.held_back and 'held_back' not in card.unknown:
             amounts.append(f'{card.held_back} held back')
         used, held, free = _bar(card)
         bar = f'[{used}{style.warn(held)}{style.good(free)}]'
@@ -143,6 +145,12 @@ def _known(card: api.Card, field: str, unknown: object) -> Any:
     return unknown if field in card.unknown else getattr(card, field)
 
 
+def _rest_is_held_back(card: api.Card) -> bool:
+    """Tell whether it is closed beside guests of several sizes, so has no count."""
+    is_uncounted = 'held_back' in card.unknown and 'sizes' not in card.unknown
+    return is_uncounted and bool(card.sizes) and not card.free
+
+
 def _letters(card: api.Card) -> dict[str, str]:
     """Return a letter for each server that has cells."""
     servers = dict.fromkeys(c for c in card.cells if c not in (FREE, HELD_BACK))
@@ -155,8 +163,11 @@ def _short(size: api.Size) -> str:
 
 def _bar(card: api.Card) -> tuple[str, str, str]:
     """Return the used, held-back and free parts of a bar. No small part is lost."""
-    parts = (card.used, card.held_back, card.free)
-    if 'total' in card.unknown:
+    parts: Sequence[float] = card.used, card.held_back, card.free
+    if _rest_is_held_back(card):
+        used = min(1, sum(size.used / size.total for size in card.sizes))
+        parts = used, 1 - used, 0
+    elif 'total' in card.unknown:
         return '?' * _BAR, '', ''
     if not sum(parts):
         return '', ' ' * _BAR, ''
@@ -178,13 +189,15 @@ def _summary(hosts: Sequence[api.Host], is_complete: bool) -> str:
             'No accelerators were found. Run "accel-lifecycle discover" on a host to '
             'list its cards.'
         )
-    used, held, free = (
-        '?'
-        if any(name in card.unknown for card in cards)
-        else sum(getattr(card, name) for card in cards)
-        for name in ('used', 'held_back', 'free')
-    )
     count = sum(len(card.members) or 1 for card in cards)
+
+    def figure(name: str) -> str:
+        known = [getattr(card, name) for card in cards if name not in card.unknown]
+        if len(known) == len(cards):
+            return str(sum(known))
+        return f'at least {sum(known)}' if any(known) else '?'
+
+    used, held, free = map(figure, ('used', 'held_back', 'free'))
     return (
         f'{wording.count(count, "card")}. Devices: {used} in use (#), {held} held back '
         f'(x), {free} free (.)'

@@ -78,11 +78,13 @@ class Row:
     @property
     def cells(self) -> list[Cell]:
         """Return the cells to draw. Placement knows how many, but not their order."""
-        if not (card := self.card) or 'total' in card.unknown:
+        card = self.card
+        if not card or {'used', 'sizes'} & {*card.unknown}:
             return [Cell('accel-unknown', '?', 100)]
         cells = list(self._cells(card))
         rest = 100 - sum(cell.width for cell in cells)
-        is_closed = card.condition or self.host.state in ('down', 'disabled')
+        is_shut = self.host.state in ('down', 'disabled')
+        is_closed = card.condition or is_shut or 'held_back' in card.unknown
         if rest > _NARROWEST and is_closed and not card.free:
             cells.append(Cell('bg-warning', 'x', rest))
         return cells

@@ -12,7 +12,7 @@ PREFIX = 'CUSTOM_ACCEL_CARD_'
 #: An operator has changed the provider's drains, and its host has not noticed yet.
 #: Without it, no drain ends.
 REQUESTED = 'CUSTOM_ACCEL_DRAINS_CHANGED'
-#: More than its drain holds the provider back, so only its host may open it again.
+#: Something that is no condition holds room back, so only its host may open it again.
 WITHHELD = 'CUSTOM_ACCEL_WITHHELD'
 #: Followed by the address of a card behind a provider, where its name does not tell.
 #: A second such trait adds the server that has the card.

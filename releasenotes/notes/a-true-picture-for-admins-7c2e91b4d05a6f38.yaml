@@ -6,6 +6,7 @@ features:
     the hosts that can start a size, and asks which cards of a bundle to drain or undrain.
   - |
     The commands make no call to Placement for an idle card, and one for a card in use.
+    ``status`` makes one more for a card that is held back.
 upgrade:
   - |
     ``drain`` keeps the reason of a card that is already drained. Give ``--replace`` to

@@ -1,6 +1,7 @@
 """Reports what is wrong in two snapshots, and deletes orphans after a third."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+import contextlib
 import dataclasses
 
 from accel_lifecycle import errors
@@ -12,6 +13,7 @@ from accel_lifecycle.api._read.records import Server
 from accel_lifecycle.api._read.snapshot import Snapshot
 from accel_lifecycle.api._results import Finding, Repair
 from accel_lifecycle.cloud.service import Refused
+from accel_lifecycle.model import condition_traits
 from accel_lifecycle.model.allocation import ProviderAllocation
 
 MIN_AGE = 600
@@ -155,4 +157,9 @@ def _delete_provider(cloud: Cloud, snapshot: Snapshot, finding: Finding) -> str:
         return 'Something is still allocated on it, and must go first.'
     if (node := snapshot.nodes[rp.node]).state == 'unknown':
         placement.delete(node.provider)
+    # These name servers and reasons, and no host is left to delete them.
+    for trait in sorted(rp.traits):
+        if trait.startswith((condition_traits.PREFIX, condition_traits.MEMBER_PREFIX)):
+            with contextlib.suppress(errors.CloudError):
+                placement.drop_trait(trait)
     return ''

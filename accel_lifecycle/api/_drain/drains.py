@@ -122,12 +122,12 @@ class Drains:
         now = self._placement.traits(rp.provider)
         new = _drained(now, member, reason, replace)
         kept = [each for each in _drains_of(now & new, member) if each.cause != reason]
-        detail = f'An earlier reason stays. {_in_words(kept)}' if kept else ''
+        detail = f'The earlier reason is kept. {_in_words(kept)}' if kept else ''
         if dry_run:
             return target.result('planned', detail)
         # An earlier command may have ended between its request and its reserve.
         if new == now and condition_traits.REQUESTED not in now:
-            return target.result('drained', f'It was so already. {detail}'.strip())
+            return target.result('drained', f'It was drained already. {detail}'.strip())
 
         def edit(old: frozenset[str], is_closed: bool) -> frozenset[str]:
             withheld = (
@@ -146,7 +146,7 @@ class Drains:
             )
         self._drop(_drains(old) - new)
         if new == now:
-            detail = f'It was so already. {detail}'.strip()
+            detail = f'It was drained already. {detail}'.strip()
         return target.result('drained', detail)
 
     def close(self, target: Target) -> None:

@@ -153,7 +153,7 @@ class Departure:
             drained = {each.member for each in _drains_of(rp)}
             members = {*condition_traits.members_in(now.has[rp.uuid])} - drained
             if rp.name in disabled or '' in drained or (drained and not members):
-                yield whole.result('drained', 'It was so already.')
+                yield whole.result('drained', 'It was drained already.')
                 continue
             yield from self._drains.each(
                 lambda target: self._drains.drain(target, marks.LEAVING, dry_run),

@@ -45,7 +45,7 @@ def find(reader: Reader, node: str, leaving: dependents.Traits) -> Iterator[Shel
         return
     rps = [
         _emptied(rp)
-        for rp in in_detail(cloud, listed, '', inventories=True)
+        for rp in in_detail(cloud, listed)
         if rp.node == node or all(c.state is not State.DRAINED for c in rp.conditions)
     ]
     classes = {name for rp in rps for name in rp.free}

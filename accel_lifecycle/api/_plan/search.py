@@ -204,12 +204,13 @@ class Search:
                     found['drained'][name] = f'{name} ({cause.rstrip(".")})'
                 elif rp.reserved:
                     cause = status.why_held_back(self._snapshot, rp, False)
-                    found['held-back'][name] = (
-                        f'{name} ({rp.reserved} of {rp.total}: {cause.rstrip(".")})'
-                    )
+                    if 'held_back' not in rp.unknown:
+                        cause = f'{rp.reserved} of {rp.total}: {cause}'
+                    found['held-back'][name] = f'{name} ({cause.rstrip(".")})'
                 if used:
                     size = f' {rp.resource_class}' if rp.sizes else ''
-                    found['in-use'][name] = f'{name} ({used} of {rp.total}{size})'
+                    of = '' if 'total' in rp.unknown else f' of {rp.total}{size}'
+                    found['in-use'][name] = f'{name} ({used}{of})'
         for code, words in (
             ('in-use', 'In use'),
             ('drained', 'Drained'),

@@ -36,7 +36,8 @@ def servers(snapshot: Snapshot, rp: ProviderRecord) -> dict[str, str]:
     """Return each card's server, which is empty for a free one, as far as known.
 
     Its host names them in its periodic task, so only a name that still has an
-    allocation counts. Until all of those are named, no card is known to be free.
+    allocation counts. Until all of those are named, no card is known to be free. Nor is
+    one while the bundle is held back, as for a guest of Nova's own passthrough.
     """
     if not (cards := addresses(snapshot, rp)):
         return {}
@@ -53,4 +54,5 @@ def servers(snapshot: Snapshot, rp: ProviderRecord) -> dict[str, str]:
     said |= {each.member: each.server for each in rp.conditions if each.server}
     named = {card: said[card] for card in cards if said.get(card) in allocated}
     is_complete = allocated <= {*named.values()} and len(named) >= rp.used
-    return dict.fromkeys(cards if is_complete else (), '') | named
+    is_sure = is_complete and not rp.is_withheld
+    return dict.fromkeys(cards if is_sure else (), '') | named

@@ -1,17 +1,17 @@
 """Reads the providers of cards from Placement, with no call for an idle card.
 
 One summary has every provider's traits, room and usage. It lacks the consumers, which
-cost a call for each card in use, and the totals, which cards of one model share.
+cost a call for each card in use, and the totals, which cost one for each model and for
+each card that is held back.
 """
 
 import collections
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 from accel_lifecycle.api._read.cloud import Cloud
 from accel_lifecycle.api._read.records import Node, ProviderRecord
 from accel_lifecycle.cloud.placement_queries import Summary
-from accel_lifecycle.model import condition_traits
-from accel_lifecycle.model.provider import ProviderKind
+from accel_lifecycle.model import condition_traits, traits
 
 _CARDS = "Placement's cards"
 
@@ -51,12 +51,18 @@ def with_allocations(
 
 
 def with_totals(
-    cloud: Cloud, rps: Sequence[ProviderRecord], here: str
+    cloud: Cloud,
+    rps: Sequence[ProviderRecord],
+    here: str,
+    roots: Mapping[str, Summary],
 ) -> list[ProviderRecord]:
     """Return the providers with their totals, and so with what is reserved.
 
-    A card takes the totals of another of its model if they account for its room. Any
-    other is asked for its own, and so is each card of the node ``here``.
+    A card of which nothing is held back takes the totals of another of its model, if
+    only those account for its room. Any other is asked for its own, and so is each card
+    of the node ``here``.
+
+    :param roots: each node's summary.
     """
     known: dict[Hashable, list[_Totals]] = collections.defaultdict(list)
     done: dict[str, ProviderRecord] = {}
@@ -68,32 +74,51 @@ def with_totals(
             {name: each['total'] - each['reserved'] for name, each in found.items()},
         )
 
-    samples: list[Callable[[ProviderRecord], Hashable]] = [
-        _model,
-        lambda rp: (_model(rp), *rp.offered.items()),
-        lambda rp: rp.uuid,
-    ]
-    for sample in samples:
-        left = [rp for rp in rps if rp.uuid not in done]
-        asked = {rp.uuid if rp.node == here else sample(rp): rp for rp in left}
-        for rp in cloud.each(_CARDS, read, list(asked.values())):
+    def ask(asked: Iterable[ProviderRecord]) -> None:
+        for rp in cloud.each(_CARDS, read, list(asked)):
             done[rp.uuid] = rp
             totals = {size.resource_class: size.total for size in rp.stock}
             if totals not in (alike := known[_model(rp)]):
                 alike.append(totals)
-                alike.sort(key=lambda each: sum(each.values()))
-        for rp in left:
-            if rp.uuid not in done and (found := _borrowing(rp, known[_model(rp)])):
-                done[rp.uuid] = found
+
+    def fitting(rp: ProviderRecord) -> list[_Totals]:
+        return [totals for totals in known[_model(rp)] if _fits(rp, totals)]
+
+    # A host of the last release holds room back with no trait to say so.
+    exact = {here} | {
+        node
+        for node, root in roots.items()
+        if traits.HOST in root.traits and traits.DRAINS not in root.traits
+    }
+    ask(rp for rp in rps if rp.node in exact or rp.conditions or rp.is_withheld)
+    # Cards in the same state borrow alike, so one of them stands for all.
+    states = collections.defaultdict(list)
+    for rp in rps:
+        if rp.uuid not in done:
+            states[_model(rp), rp.stock].append(rp)
+    samples: list[Callable[[ProviderRecord], Hashable]] = [
+        _model,
+        lambda rp: (_model(rp), *rp.offered.items()),
+    ]
+    for sample in samples:
+        firsts = (alike[0] for alike in states.values())
+        left = [rp for rp in firsts if not (rp.uuid in done or fitting(rp))]
+        ask({sample(rp): rp for rp in left}.values())
+    unsure = []
+    for alike in states.values():
+        left, found = [rp for rp in alike if rp.uuid not in done], fitting(alike[0])
+        if len(found) == 1:
+            done |= {rp.uuid: rp.with_totals(found[0], rp.offered) for rp in left}
+        else:
+            unsure += left
+    ask(unsure)
     return [done[rp.uuid] for rp in rps]
 
 
-def in_detail(
-    cloud: Cloud, rps: Sequence[ProviderRecord], here: str, inventories: bool
-) -> list[ProviderRecord]:
+def in_detail(cloud: Cloud, rps: Sequence[ProviderRecord]) -> list[ProviderRecord]:
     """Return all that is known of the cloud's providers, or raise CloudError."""
-    found = with_allocations(cloud, summarize(cloud, rps, is_all=True)[0])
-    return with_totals(cloud, found, here) if inventories else found
+    found, roots = summarize(cloud, rps, is_all=True)
+    return with_totals(cloud, with_allocations(cloud, found), '', roots)
 
 
 def _model(rp: ProviderRecord) -> Hashable:
@@ -101,18 +126,13 @@ def _model(rp: ProviderRecord) -> Hashable:
     return rp.kind, *rp.offered, condition_traits.others(rp.traits), len(rp.members)
 
 
-def _borrowing(rp: ProviderRecord, known: Sequence[_Totals]) -> ProviderRecord | None:
-    """Return it with the totals of a like card, unless they leave room unexplained."""
+def _fits(rp: ProviderRecord, totals: _Totals) -> bool:
+    """Tell whether these totals account for its room, with nothing reserved."""
     offered = rp.offered
-    # The traits of one of Nova's own vGPU parents do not tell its type.
-    is_explained = rp.conditions and len(known) == 1
-    is_explained = is_explained and rp.kind is not ProviderKind.OTHER
-    for totals in known:
-        if all(amount <= totals[name] for name, amount in offered.items()):
-            found = rp.with_totals(totals, offered)
-            if is_explained or not (found.reserved or rp.conditions):
-                return found
-    return None
+    return (
+        all(amount <= totals[name] for name, amount in offered.items())
+        and not rp.with_totals(totals, offered).reserved
+    )
 
 
 class Stock:
@@ -135,6 +155,6 @@ class Stock:
         }
         #: The providers of each trait.
         self.having: dict[str, set[str]] = collections.defaultdict(set)
-        for uuid, traits in self.traits.items():
-            for trait in traits:
+        for uuid, has in self.traits.items():
+            for trait in has:
                 self.having[trait].add(uuid)

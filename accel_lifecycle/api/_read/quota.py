@@ -94,6 +94,7 @@ class Limits:
                 )
             elif not each.get('region_id'):
                 self._regionless.add(key)
+        self._shown = {project for project, _ in self._amounts}
 
     def unenforced(self, classes: Collection[str]) -> list[Unchecked]:
         """Return a note on the limits of those classes that lack a region, if any."""
@@ -108,9 +109,9 @@ class Limits:
 
     def may_lack(self, project: str, resource_class: str) -> bool:
         """Tell whether Keystone may have hidden that project's own limit."""
-        own, shown = self._cloud.project, {each for each, _ in self._amounts}
+        own = self._cloud.project
         has_default = self.of('', resource_class) is not None
-        return has_default and own not in (None, project) and shown <= {'', own}
+        return has_default and own not in (None, project) and self._shown <= {'', own}
 
     def classes(self) -> set[str]:
         """Return the resource classes that have a limit."""

@@ -362,7 +362,7 @@ def _read_placement(
     wanted = [rp for rp in rps if inventories or rp.node == here]
     found = None
     with gaps.attempt(cloud.placement):
-        found = providers.with_totals(cloud, wanted, here)
+        found = providers.with_totals(cloud, wanted, here, roots)
     read = {rp.uuid: rp for rp in found or map(ProviderRecord.without_totals, wanted)}
     snapshot.providers = [read.get(rp.uuid, rp) for rp in rps]
     snapshot.has_placement = not gaps

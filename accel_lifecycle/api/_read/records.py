@@ -209,7 +209,11 @@ class ProviderRecord:
         total = now.total
         # Beside guests of another size, the room that they take is not held back.
         if any(size.used and size.total != now.total for size in sizes):
-            total = rp.used + max(0, now.free) + rp._held_beside_guests(now)
+            total = rp.used + max(0, now.free)
+            is_closed = any(each.is_condition for each in rp.conditions)
+            if is_closed or rp.is_withheld or any(size.free < 0 for size in sizes):
+                # How many more would fit depends on where the guests lie.
+                rp = rp.lacking('total', 'held_back')
         return dataclasses.replace(
             rp,
             resource_class=now.resource_class,
@@ -220,25 +224,17 @@ class ProviderRecord:
     def without_totals(self) -> 'ProviderRecord':
         """Return it with what is in use or on offer in place of its totals."""
         totals = {s.resource_class: max(s.total, s.used) for s in self.stock}
-        return self.with_totals(totals, self.offered).lacking('total', 'held_back')
+        rp = self.with_totals(totals, self.offered)
+        return rp.lacking('total', 'held_back', 'sizes')
 
     def lacking(self, *fields: str) -> 'ProviderRecord':
-        return dataclasses.replace(self, unknown=(*self.unknown, *fields))
+        unknown = dict.fromkeys((*self.unknown, *fields))
+        return dataclasses.replace(self, unknown=tuple(unknown))
 
-    def _held_beside_guests(self, now: Size) -> int:
-        """Estimate how many of a size a closed card has room for. Its host knows."""
-        is_closed = any(each.is_condition for each in self.conditions)
-        if not (is_closed or any(size.free < 0 for size in self.sizes)):
-            return 0
-        smallest = max(self.sizes, key=lambda size: size.total)
-
-        def cells(size: Size) -> int:
-            # One that fits only once and has a neighbour takes little more than half.
-            many = size.total > 1
-            return smallest.total // size.total if many else smallest.total // 2 + 1
-
-        taken = sum(size.used * cells(size) for size in self.sizes)
-        return max(0, smallest.total - taken - max(0, smallest.free)) // cells(now)
+    @property
+    def is_withheld(self) -> bool:
+        """Tell whether its host holds room back for a cause that is no condition."""
+        return condition_traits.WITHHELD in self.traits
 
     @property
     def allocations(self) -> Mapping[str, int]:

@@ -77,7 +77,7 @@ def why_held_back(snapshot: Snapshot, rp: ProviderRecord, disabled: bool) -> str
         return local.reason
     if cause := summarize(snapshot.conditions_of(rp))[1]:
         return cause
-    if not rp.reserved:
+    if not (rp.reserved or ('held_back' in rp.unknown and rp.is_withheld)):
         return ''
     if local:
         return 'Reserved in Placement, and this host shows no cause.'

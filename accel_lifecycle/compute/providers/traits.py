@@ -8,12 +8,13 @@ from accel_lifecycle.lifecycle.drains import Drains
 from accel_lifecycle.lifecycle.retries import logged
 from accel_lifecycle.model import condition_traits
 from accel_lifecycle.model.capacity import Capacity, Cause
-from accel_lifecycle.model.condition import State
+from accel_lifecycle.model.condition import Fault, State
 from accel_lifecycle.model.provider import Provider
 from accel_lifecycle.model.traits import DEVICE
 
 # Every host uses these names.
 _SHARED = {condition_traits.REQUESTED, condition_traits.WITHHELD}
+_OF_CONDITIONS = {Cause.DRAINED, Cause.FAULTY, Cause.RESETTING}
 
 
 class ProviderTraits:
@@ -73,13 +74,23 @@ def showing(
 
     :param servers: those to name, by card.
     """
-    causes = {each.cause for each in capacity.hold_backs}
-    if Cause.LEDGER in causes:
+    if any(each.cause is Cause.LEDGER for each in capacity.hold_backs):
         return frozenset(traits)
     shown = list(map(condition_traits.trait_of, capacity.conditions))
-    is_drained = any(each.state is State.DRAINED for each in capacity.conditions)
-    if is_drained and causes - {Cause.DRAINED}:
+    if _is_withheld(capacity):
         shown.append(condition_traits.WITHHELD)
     members = map(condition_traits.member_trait, capacity.members)
     shown += [condition_traits.holder_trait(*each) for each in servers.items()]
     return condition_traits.others(traits).union(shown, members)
+
+
+def _is_withheld(capacity: Capacity) -> bool:
+    """Tell whether room is held back for a cause that only a trait can show."""
+    causes = {each.cause for each in capacity.hold_backs} - _OF_CONDITIONS
+    if (State.FAULTY, Fault.MISSING) in {
+        (c.state, c.cause) for c in capacity.conditions
+    }:
+        causes.discard(Cause.MISSING)
+    # A card with no room at all needs no trait, and one boot can close many such VFs.
+    is_bundle = len(capacity.members) > 1
+    return bool(causes and (capacity.allocatable or capacity.conditions or is_bundle))

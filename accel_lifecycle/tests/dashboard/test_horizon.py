@@ -21,6 +21,8 @@ from accel_lifecycle.tests.functional import base, care, kinds, pools
 from accel_lifecycle.tests.functional.kinds import HALF, OTHER_T4, SMALL, T4
 
 HOSTILE = '<img src=x onerror=alert(1)> {{7*7}} \\ "it\'s"'
+# Horizon's own escaping would change this one.
+REASON = f'{HOSTILE} {{$7*7$}}'
 
 
 @functools.cache
@@ -163,6 +165,11 @@ class PanelTest(care.TestCase):
         self.follow_link('compute1')
         self.assertEqual([busy, drained], self.rows())
 
+        self.inspector().drain('compute2', reason='fan')
+        self.search('host', 'compute2')
+        self.keep_picture('drained-pool')
+        self.assertRegex(*self.rows(), 'A B x 2 used, 0 free - A')
+
     def test_drain_and_undrain(self):
         host = self.add_host()
         self.log_in()
@@ -173,13 +180,13 @@ class PanelTest(care.TestCase):
         self.find('.modal-footer input[type=submit]').click()
         self.assertIn('102 bytes', self.find('.modal .alert-danger').text)
         self.find('#id_reason').clear()
-        self.find('#id_reason').send_keys(HOSTILE)
+        self.find('#id_reason').send_keys(REASON)
         self.submit()
 
-        self.assertIn(HOSTILE, self.rows()[0])
+        self.assertIn(REASON, self.rows()[0])
         self.assertEqual([], self.fill(self.flavor()))
-        self.assertIn(HOSTILE, self.open_form('undrain'))
-        self.assertIn(f"'{HOSTILE}' has ended", self.submit())
+        self.assertIn(REASON, self.open_form('undrain'))
+        self.assertIn(f"'{REASON}' has ended", self.submit())
         self.assertIn('In service', self.rows()[0])
         self.assertHas(self.cloud.boot(self.flavor()), host)
 
@@ -191,7 +198,7 @@ class PanelTest(care.TestCase):
 
     def test_the_cards_of_a_bundle_are_chosen(self):
         host, (first, second, third) = self.add_bundle(), pools.CARDS
-        self.inspector().drain('compute1', third, reason='bad riser')
+        self.inspector().drain('compute1', third, reason='bad {$ riser')
         host.machine.kill(first)
         self.repair()
         self.log_in()
@@ -200,7 +207,8 @@ class PanelTest(care.TestCase):
         self.find('#id_reason').send_keys('firmware')
         self.keep_picture('drain')
         self.submit(second)
-        self.assertRegex(self.open_form('undrain'), f'{second}: firmware\n{third}: bad')
+        said = self.open_form('undrain')
+        self.assertIn(f'{second}: firmware\n{third}: bad {{$ riser', said)
         self.submit(second)
         self.open_form('retry')
         said = self.submit(first)

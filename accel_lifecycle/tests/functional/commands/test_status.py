@@ -1,11 +1,14 @@
 """What the queries say of bundles, of closed cards, and while a service fails."""
 
+from oslo_utils.fixture import uuidsentinel as uuids
+
 from accel_lifecycle import api, errors
 from accel_lifecycle.tests import partitioned
 from accel_lifecycle.tests.functional import care, kinds, pools
 from accel_lifecycle.tests.functional.kinds import HALF, OTHER_T4, SMALL, T4
 
 PER_CARD = '/resource_providers/'
+FIGURES = 'total', 'used', 'held_back', 'free'
 
 
 class StatusTest(care.TestCase):
@@ -46,6 +49,19 @@ class StatusTest(care.TestCase):
         left = self.cloud.placement.get('/traits?name=startswith:CUSTOM_ACCEL_MEMBER')
         self.assertEqual(len(pools.CARDS), len(left['traits']))
 
+    def test_no_name_of_a_holder_outlives_a_host_that_is_gone(self):
+        host = self.add_bundle()
+        server = self.cloud.boot(self.direct_flavor('PGPU'))
+        self.repair()
+        host.take_down()
+        server.delete()
+
+        self.command('audit', '--fix', '--min-age', '0', '--host-is-gone', host.name)
+
+        self.assertNotIn(f'compute1_accel_{T4}', self.cloud.placement.providers())
+        left = self.cloud.placement.get('/traits?name=startswith:CUSTOM_ACCEL_MEMBER')
+        self.assertEqual([], left['traits'])
+
     def test_a_drain_keeps_its_reason_and_an_undrain_says_what_it_did(self):
         host, inspector = self.add_bundle(), self.inspector()
         first, second, third = pools.CARDS
@@ -79,14 +95,32 @@ class StatusTest(care.TestCase):
             self.boot(partitioned.MIG.sizes[size])
         self.assertEqual([(5, 2, 0, 3)], self.figures(host))
 
+        # Only the host knows where its guests lie, and so how many more would fit.
         self.inspector().drain('compute1', reason='x')
-        self.assertEqual([(5, 2, 3, 0)], self.figures(host))
+        (row,) = self.command('status', '-f', 'json').json
+        self.assertEqual([None, 2, None, 0], [row[name] for name in FIGURES])
+        self.assertRegex(
+            self.command('status').words, r'\[#+x+\] 2 used, 0 free, the rest held back'
+        )
         self.inspector().undrain('compute1')
         self.repair()
         host.take_down()
 
         self.assertEqual([(5, 2, 3, 0)], self.figures(host))
         self.assertEqual((), self.inspector().page('size', 'A100').hosts)
+
+    def test_a_card_with_a_foreign_vgpu_does_not_pass_for_a_smaller_one(self):
+        spec = {'vendor_id': '10de', 'owner': 'nova', 'vgpu_types': [kinds.TYPE]}
+        _, large = (
+            self.add_host(device_spec=[spec | {'max_instances': most}])
+            for most in (3, 4)
+        )
+        large.machine.create_mdev(T4, kinds.TYPE, uuids.foreign)
+        self.repair()
+
+        found = [host.cards[0] for host in self.inspector().status().hosts]
+
+        self.assertEqual([(3, 0), (4, 1)], [(c.total, c.held_back) for c in found])
 
     def test_only_a_card_in_use_costs_a_call(self):
         first, second = self.add_two_cards(), self.add_two_cards()

@@ -574,6 +574,18 @@ class PassthroughTest(PassthroughCase):
         self.assertHas(self.server, other)
         self.assertEqual({T4, OTHER_T4}, self.on_offer())
 
+    def test_its_card_in_a_bundle_is_not_shown_as_having_no_server(self):
+        bundle = {'owner': 'nova', 'partitioning': 'cards', 'bundle': 'gpus'}
+        self.host.restart_compute(
+            stock=False, device_spec=[IDS | bundle], nova_conf={'pci': self.pci}
+        )
+        self.repair()
+
+        (host,) = self.inspector().status().hosts
+        servers = {each.address: each.server for each in host.cards[0].members}
+
+        self.assertIsNone(servers[self.card])
+
     def test_the_record_of_an_idle_card_is_left_to_nova(self):
         with mock.patch('nova.db.main.api.pci_device_update') as update:
             self.hand_over()
