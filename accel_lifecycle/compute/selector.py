@@ -133,10 +133,14 @@ class Selector:
             return allocation
         self._partitions.refresh()
         reserved = [each for each in self._pending.of(server) if not each.is_tentative]
-        with (
-            retries.logged('read the drains') if reserved else contextlib.nullcontext()
-        ):
-            self._apply_drains(allocated)
+        try:
+            patience = 0 if reserved else self._inventory.settings.request_timeout
+            self._apply_drains(allocated, patience)
+        except errors.Error as error:
+            # Nova's driver would start the guest in an outage of Placement.
+            if not (reserved or isinstance(error, Outage)):
+                raise
+            LOG.warning('Going by the drains that the host knows of: %s', error)
         cards = {each.provider.card for each in allocated}
         try:
             with self._lock:
@@ -297,13 +301,14 @@ class Selector:
             and self._inventory.kind_of(device).is_present(device)
         )
 
-    def _apply_drains(self, allocated: _Allocated) -> None:
+    def _apply_drains(self, allocated: _Allocated, timeout: float = 0) -> None:
         """Read drain requests, since ``reserved`` does not show all that they say."""
         inventory = self._inventory
         has_drains = any(each.drain for each in inventory.conditions.read().cards)
         if has_drains or any(spec.pooled_bundle for spec in inventory.settings.specs):
             for each in allocated:
-                retries.call(functools.partial(self._traits.read, each.provider))
+                read = functools.partial(self._traits.read, each.provider)
+                retries.call(read, timeout)
 
     def _claimed_providers(self, server: str) -> set[str]:
         held = self._claims.held_by(server)

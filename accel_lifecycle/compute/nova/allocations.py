@@ -88,6 +88,11 @@ class Allocations:
                 self._other_classes.update(resources)
         return Allocation(tuple(vgpus), tuple(cyborg), tuple(direct))
 
+    def known_here(self, raw: Mapping[str, Any]) -> Allocation:
+        """Return the part on Nova's own providers and the direct ones, with no call."""
+        known = filter(None, map(self._known_provider, raw))
+        return self.here({p.uuid: raw[p.uuid] for p in known if not p.is_cyborgs})
+
     def on_cyborg(self, raw: Mapping[str, Any]) -> Allocation:
         """Return the part on Cyborg's providers, on whichever host."""
         found = (
@@ -139,6 +144,11 @@ class Allocations:
         return next((p.uuid for p in self._placement.providers(name=self.node)), '')
 
     def _provider(self, uuid: str) -> Provider | None:
+        return self._known_provider(uuid) or next(
+            iter(self._placement.providers(uuid=uuid)), None
+        )
+
+    def _known_provider(self, uuid: str) -> Provider | None:
         tree = self._driver.provider_tree
         if (
             tree
@@ -150,7 +160,7 @@ class Allocations:
             name = provider_name(self._inventory.settings.host, card.address, 'nova')
             if direct_provider_uuid(name) == uuid:
                 return Provider(uuid, name, self._root())
-        return next(iter(self._placement.providers(uuid=uuid)), None)
+        return None
 
     def _direct_cards(self) -> Collection[DirectCard]:
         """Return them, or none from a damaged file, which stops no plain server."""

@@ -176,12 +176,17 @@ class Requests:
     def _without_placement(
         self, server: str, start: Start, flavor: Flavor, error: errors.CloudError
     ) -> Allocation | None:
-        """Do without the allocation wherever Nova's own driver would."""
+        """Do without Placement wherever Nova's own driver would."""
         if start.accel_info or (
             start.wants_what_it_had and self._has_devices(server, flavor)
         ):
             LOG.warning('Server %s keeps the devices that it has: %s', server, error)
             return None
+        if start.allocations and not start.is_rewritten:
+            # An evacuated server is also allocated the cards of its old host.
+            known = self._allocations.known_here(start.allocations)
+            if known.totals and _fits(flavor, known):
+                return known
         if self._allocations.may_need_devices(flavor):
             raise error
         return Allocation()

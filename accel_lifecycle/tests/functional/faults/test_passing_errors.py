@@ -78,6 +78,31 @@ class PassingErrorTest(kinds.TestCase):
 
         self.assertEqual(had, self.assertHas(server, source))
 
+    def test_an_evacuation_needs_no_placement_once_nova_has_asked_it(self):
+        source, other = (
+            self.cloud.add_host(
+                hardware.gpu('0000:17:00.0', '2bb5'),
+                device_spec=[kinds.BUNDLE_SPEC],
+                drivers=(),
+                nova_conf=kinds.HASTY,
+            )
+            for _ in range(2)
+        )
+        flavor = self.cloud.create_flavor({'resources:PGPU': '1'})
+        server = self.cloud.boot(flavor, source)
+        source.power_off()
+        spawn = other.driver.spawn
+
+        def spawn_in_an_outage(*args, **kwargs):
+            with self.cloud.placement.take_down():
+                spawn(*args, **kwargs)
+
+        self.patch(other.driver, 'spawn', spawn_in_an_outage)
+
+        server.evacuate(other)
+
+        self.assertEqual(['0000:17:00.0'], server.guest().functions)
+
 
 class ProxyTest(testscenarios.WithScenarios, kinds.TestCase):
     kind = kinds.MOVABLE_FPGA
