@@ -106,17 +106,18 @@ class Host(test_pools.Host):
     @stateful.rule(crash=crashes)
     def run_a_reset(self, crash):
         held = {each for each in GPUS if self.machine.is_held(each)}
-        self.machine.writes.clear()
         self.attempt(self.resets[0].join, crash)
-        done = {
-            w.path.split('/')[-2]
-            for w in self.machine.writes
-            if w.path.endswith('/reset')
-        }
-        assert not done & held
+        assert not self.note_resets() & held
+
+    def note_resets(self):
+        """Return the cards reset since the last look, as some are at start-up."""
+        paths = [write.path for write in self.machine.writes]
+        self.machine.writes.clear()
+        done = {path.split('/')[-2] for path in paths if path.endswith('/reset')}
         self.dirty -= done
         self.faulty -= done
         self.counts['resets'] += len(done)
+        return done
 
     @stateful.rule(pick=choices, crash=crashes, arrives=st.booleans())
     def receive_a_live_migration(self, pick, crash, arrives):
@@ -171,6 +172,8 @@ class Host(test_pools.Host):
         self.dirty |= {
             c for s in self.had.keys() - has for c in self.had[s] if c in GPUS
         }
+        kept = {c for s in self.had.keys() & has for c in self.had[s] & has[s]}
+        assert not self.note_resets() & kept
         closed = self.drained | self.faulty | self.dirty
         assert closed.isdisjoint(c for s in has.keys() - self.had for c in has[s])
         self.had = has
