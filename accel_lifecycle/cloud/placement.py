@@ -120,10 +120,17 @@ class Placement:
         return self._request('DELETE', url, success=[204], allow=[409]).status == 204
 
     def set_traits(
-        self, provider: Provider, traits: Collection[str], generation: int
+        self,
+        provider: Provider,
+        traits: Collection[str],
+        generation: int,
+        had: Collection[str] = (),
     ) -> int | None:
-        """Replace the traits. Return the new generation, or None on a conflict."""
-        self._define('traits', traits)
+        """Replace the traits. Return the new generation, or None on a conflict.
+
+        :param had: its traits at that generation, which need not be created.
+        """
+        self._define('traits', {*traits} - {*had})
         return self._replace(provider, 'traits', sorted(traits), generation)
 
     def traits_in_use(self, prefix: str) -> list[str]:

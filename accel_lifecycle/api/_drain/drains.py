@@ -216,7 +216,7 @@ class Drains:
             old = self._placement.traits(provider)
             new = edit(old, all(i['reserved'] >= i['total'] for i in stock.values()))
             new |= {condition_traits.REQUESTED}
-            if self._placement.set_traits(provider, new, generation):
+            if self._placement.set_traits(provider, new, generation, old):
                 break
         return old
 

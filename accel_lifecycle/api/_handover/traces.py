@@ -75,7 +75,8 @@ class Traces:
                 opened = {c: each | {'reserved': 0} for c, each in stock.items()}
                 self._placement.set_inventories(provider, opened, generation)
             elif (
-                self._placement.set_traits(provider, has - ours, generation) is not None
+                self._placement.set_traits(provider, has - ours, generation, has)
+                is not None
             ):
                 break
         return ours

@@ -39,7 +39,7 @@ class ProviderTraits:
         generation: int,
     ) -> int | None:
         """Replace the traits. Return the new generation, or None after a conflict."""
-        written = self._placement.set_traits(provider, new, generation)
+        written = self._placement.set_traits(provider, new, generation, old)
         if written is not None:
             self.delete(old - new)
         return written

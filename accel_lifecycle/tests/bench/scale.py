@@ -94,7 +94,7 @@ class _Placement:
     def providers_of(self, node):
         return list(self.offers)
 
-    def set_traits(self, provider, traits, generation):
+    def set_traits(self, provider, traits, generation, had):
         return True
 
     def consumers(self, provider):

@@ -69,7 +69,7 @@ class Placement:
     def traits(self, provider):
         return self._traits[provider]
 
-    def set_traits(self, provider, traits, generation):
+    def set_traits(self, provider, traits, generation, had=()):
         return self._set(self._traits, provider, frozenset(traits), generation)
 
     def drop_trait(self, trait):
