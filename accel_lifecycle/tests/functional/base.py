@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 
+import stevedore
 import testtools
 from testtools import content
 
@@ -25,6 +26,8 @@ def _shared_cloud():
     # For this process, and for Cyborg's.
     plugin = os.path.join(os.path.dirname(__file__), 'acme')
     sys.path.append(plugin)
+    # A test that needs no cloud may have listed the plugins already.
+    stevedore.ExtensionManager.ENTRY_POINT_CACHE.clear()
     paths = filter(None, (os.environ.get('PYTHONPATH'), plugin))
     os.environ['PYTHONPATH'] = os.pathsep.join(paths)
     shared = cloud.Cloud(stock=STOCK)
