@@ -36,7 +36,7 @@ class Process:
         self.config = config
         self.pid = next(_pids)
         self.alive = True
-        self._reaped = threading.Event()
+        self.reaped = threading.Event()
 
     def kill(self) -> None:
         """Freeze each thread at its next checkpoint, so that no ``finally`` runs."""
@@ -46,11 +46,11 @@ class Process:
     def reap(self) -> None:
         """Let the frozen threads unwind, now that nobody looks at what they do."""
         self.kill()
-        self._reaped.set()
+        self.reaped.set()
 
     def checkpoint(self) -> None:
         if not self.alive:
-            self._reaped.wait()
+            self.reaped.wait()
             raise SystemExit
 
 
@@ -62,6 +62,12 @@ def checkpoint() -> None:
     """Do not return to a thread of a killed process."""
     if process := current():
         process.checkpoint()
+
+
+def exit_if_reaped() -> None:
+    """End a thread of a reaped process, at a place where none may be frozen."""
+    if (process := current()) and process.reaped.is_set():
+        raise SystemExit
 
 
 @contextlib.contextmanager

@@ -31,6 +31,7 @@ from accel_lifecycle.sim.cloud import (
     _steering,
     _web,
 )
+from accel_lifecycle.state import statefile
 
 
 class Cloud(fixtures.Fixture):
@@ -166,6 +167,7 @@ class Cloud(fixtures.Fixture):
         self.useFixture(_disks.Disks(self.hosts))
         self._broker = self.useFixture(broker.Broker())
         self._freeze_killed_clients()
+        self._keep_removed_hosts_from_writing()
         self._start_services()
         self.addCleanup(self._kill_hosts)
 
@@ -217,6 +219,18 @@ class Cloud(fixtures.Fixture):
 
         self.useFixture(
             fixtures.MockPatchObject(session.Session, 'request', request_if_alive)
+        )
+
+    def _keep_removed_hosts_from_writing(self) -> None:
+        """End a thread that outlasts its host before it writes the next one's files."""
+        make_folder = statefile.make_folder
+
+        def make_unless_removed(folder: pathlib.Path) -> None:
+            process.exit_if_reaped()
+            make_folder(folder)
+
+        self.useFixture(
+            fixtures.MockPatchObject(statefile, 'make_folder', make_unless_removed)
         )
 
     def _operate(

@@ -30,7 +30,6 @@ def thread_names():
 class TestCase(care.TestCase):
     def setUp(self):
         super().setUp()
-        # A reset that outlived its test would write into the next one's host.
         self.addCleanup(kinds.wait_for_resets)
         self.folder = pathlib.Path(self.useFixture(fixtures.TempDir()).path)
         self.program = {'program': ['/bin/sh', '-c', _SCRIPT, str(self.folder)]}
@@ -373,6 +372,17 @@ class ResetTest(TestCase):
         self.wait_until(
             lambda: self.repair() or 'has not ended' in self.cards(host, host)[T4].cause
         )
+
+    def test_one_that_outlasts_a_simulated_host_writes_nothing_for_the_next(self):
+        host = self.add_gpus(T4, reset=self.program)
+        self.cloud.boot(self.whole).delete()
+        self.wait_until(self.runs)
+
+        self.cloud.reset()
+        self.end_with(0)
+        kinds.wait_for_resets()
+
+        self.assertFalse(host.folder.exists())
 
     def test_a_program_that_leaves_a_daemon_behind(self):
         script = '(while test -d "$0"; do sleep 0.1; done) &'
