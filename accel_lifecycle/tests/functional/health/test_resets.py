@@ -168,10 +168,12 @@ class ResetTest(TestCase):
         self.cloud.boot(self.whole).delete()
         self.wait_for(host, {T4: 'faulty'})
 
+        def has_tried_again():
+            self.repair()
+            return self.runs()[1:] or 'trainer' in self.cards(host, host)[T4].cause
+
         with host.machine.hold_node('/dev/nvidia0', name='trainer'):
-            self.wait_until(
-                lambda: self.repair() or 'trainer' in self.cards(host, host)[T4].cause
-            )
+            self.wait_until(has_tried_again)
             self.assertEqual([T4], self.runs())
 
     def test_in_a_bundle_only_that_card_waits(self):
