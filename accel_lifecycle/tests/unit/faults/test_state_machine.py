@@ -271,6 +271,7 @@ class Host(stateful.RuleBasedStateMachine):
     @stateful.rule()
     def once_faults_stop_one_reconcile_puts_everything_right(self):
         self.end_faults()
+        self.confirm_moves_that_hold_an_empty_vf()
         self.host.repair()
         self.counts['recoveries'] += 1
 
@@ -364,6 +365,14 @@ class Host(stateful.RuleBasedStateMachine):
         # And a card on which starts have failed, for a pause.
         self.bench.lifecycle.health.end_backoff(TOTALS, *Fault)
 
+    def confirm_moves_that_hold_an_empty_vf(self):
+        """A VF stays with a domain that names it, since its vGPU may be made again."""
+        for claim in self.bench.ledger.read().claims:
+            server, key = self.servers.get(claim.server), claim.device.key
+            is_empty = claim.device.card == VENDOR_VFIO and key not in self.foreign
+            if claim.is_adopted and is_empty and server and server.has_left:
+                self.delete_server(claim.server, None)
+
     def remove_foreign(self, key):
         # Nova's guests may borrow one, and a careful tool leaves that alone.
         if any(key in given for given in self.given.values()):
@@ -422,3 +431,16 @@ class StateMachineTest(testtools.TestCase):
         state.resize_or_revert(0, SHARED, 1, None)
 
         self.assertEqual(1, len(state.bench.ledger.read().claims))
+
+    def test_a_vf_whose_foreign_vgpu_has_gone_is_held_until_its_domain_goes(self):
+        base.quicken(self)
+        state = Host(collections.Counter())
+        self.addCleanup(state.teardown)
+        state.boot(VENDOR_VFIO, 1, None)
+        (vf,) = state.given['server-0']
+        state.leave('server-0', None)
+
+        for type_id in (1155, 0):
+            state.machine.set_vgpu_type(vf, type_id)
+            state.host.repair()
+            self.assertEqual(1, state.bench.capacity()[VENDOR_VFIO].allocatable)
