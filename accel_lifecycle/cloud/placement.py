@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import tenacity
 
-from accel_lifecycle.cloud.service import Reply, Service
+from accel_lifecycle.cloud.service import Refused, Reply, Service
 from accel_lifecycle.model.allocation import ProviderAllocation
 from accel_lifecycle.model.provider import Provider
 
@@ -130,7 +130,15 @@ class Placement:
 
         :param had: its traits at that generation, which need not be created.
         """
-        self._define('traits', {*traits} - {*had})
+        self._define('traits', new := {*traits} - {*had})
+        try:
+            return self._replace(provider, 'traits', sorted(traits), generation)
+        except Refused as error:
+            # Another host may have given up the same name, and deleted it just now.
+            # That is a 400, or a 500 if it is the database that notices.
+            if not new or error.status not in (400, 500):
+                raise
+        self._define('traits', new)
         return self._replace(provider, 'traits', sorted(traits), generation)
 
     def traits_in_use(self, prefix: str) -> list[str]:

@@ -84,6 +84,7 @@ class Placement(_web.Api):
         conf.register_opts(options)
         policy_opts.set_defaults(options)
         config.load(options, 'placement', path)
+        db_api.placement_context_manager.configure(sqlite_fk=True)
         db_api.configure(options)
 
         def authenticate(app: Any) -> keystone.AuthToken:

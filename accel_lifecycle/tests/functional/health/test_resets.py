@@ -10,10 +10,17 @@ import fixtures
 
 from accel_lifecycle import errors
 from accel_lifecycle.compute.providers import publisher
+from accel_lifecycle.model import condition_traits
 from accel_lifecycle.sim import hardware
 from accel_lifecycle.tests.functional import care, kinds
 from accel_lifecycle.tests.functional.kinds import T4
 
+# isort: split
+from placement.objects.resource_provider import ResourceProvider
+
+_UNUSED_CONDITIONS = (
+    f'/traits?associated=false&name=startswith:{condition_traits.PREFIX}'
+)
 # It notes its card, waits to be told its status, and leaves when the test does.
 _SCRIPT = """
 test -e "$0/new" && exit
@@ -374,6 +381,38 @@ class ResetTest(TestCase):
         self.wait_until(
             lambda: self.repair() or 'has not ended' in self.cards(host, host)[T4].cause
         )
+
+    def test_another_host_deletes_the_name_of_its_trait_at_the_last_moment(self):
+        host, placement = self.add_gpus(T4, reset=self.program), self.cloud.placement
+        server = self.cloud.boot(self.whole)
+        set_traits, names = ResourceProvider.set_traits, []
+
+        def delete_the_name():
+            if not names:
+                names.extend(placement.get(_UNUSED_CONDITIONS)['traits'])
+                placement.request('DELETE', f'/traits/{names[0]}')
+
+        def set_too_late(provider, traits):
+            delete_the_name()
+            set_traits(provider, traits)
+
+        # Before Placement looks the name up, and after.
+        for moment in (
+            lambda: placement.tap.before('^PUT /resource_p.*/traits', delete_the_name),
+            lambda: mock.patch.object(ResourceProvider, 'set_traits', set_too_late),
+        ):
+            names.clear()
+            (self.folder / 'status').unlink(missing_ok=True)
+            with moment():
+                server.delete()
+
+            self.assertEqual(1, len(names))
+            self.assertEqual({T4: 'resetting'}, self.conditions(host))
+            self.assertEqual((1, 1, 0), self.inventory(host, T4))
+            self.end_with(0)
+            self.wait_for(host, {})
+            kinds.wait_for_resets()
+            server = self.cloud.boot(self.whole)
 
     def test_one_that_outlasts_a_simulated_host_writes_nothing_for_the_next(self):
         host = self.add_gpus(T4, reset=self.program)
