@@ -85,6 +85,9 @@ class RandomOperationsTest(queries.TestCase):
             kinds.wait_for_resets()
             self.assertTidy()
             self.assertOnlyClashesFailedSpawns()
+            # A long run outlasts the time after which an agent counts as silent.
+            for host in hosts:
+                host.report()
             for host in hosts:
                 self.assertEqual((), tuple(self.inspector(on=host).audit().findings))
             for server in self.cloud.servers():
