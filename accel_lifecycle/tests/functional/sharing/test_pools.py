@@ -237,6 +237,23 @@ class MoveTest(pools.TestCase):
         self.assertFree(host, {HALF: 1}, EMPTY)
         self.assertTidy()
 
+    def test_a_move_that_cannot_release_its_old_vgpu_needs_no_third_slot(self):
+        host = self.add_pool(1, 'cyborg')
+        old, new = (self.movable_flavor({f'resources:{HALF}': '1'}) for _ in range(2))
+        server = self.cloud.boot(old)
+
+        with host.libvirt.tap.fail('^nodedev.undefine', times=None) as fault:
+            server.resize(new, host)
+            self.assertTrue(fault.hits)
+            self.assertHas(server, host, status='VERIFY_RESIZE')
+            self.assertFree(host, {})
+
+        server.revert()
+        self.assertHas(server, host)
+        self.repair()
+        self.assertFree(host, {HALF: 1})
+        self.assertTidy()
+
     def test_a_resize_to_another_size_on_two_hosts(self):
         first, second = self.add_pool(1), self.add_pool(1)
         server = self.boot(SMALL, first)
