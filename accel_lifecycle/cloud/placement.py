@@ -130,16 +130,20 @@ class Placement:
 
         :param had: its traits at that generation, which need not be created.
         """
-        self._define('traits', new := {*traits} - {*had})
-        try:
+        new = {*traits} - {*had}
+
+        def write() -> int | None:
+            self._define('traits', new)
             return self._replace(provider, 'traits', sorted(traits), generation)
+
+        try:
+            return write()
         except Refused as error:
             # Another host may have given up the same name, and deleted it just now.
             # That is a 400, or a 500 if it is the database that notices.
             if not new or error.status not in (400, 500):
                 raise
-        self._define('traits', new)
-        return self._replace(provider, 'traits', sorted(traits), generation)
+        return write()
 
     def traits_in_use(self, prefix: str) -> list[str]:
         query = {'name': f'startswith:{prefix}', 'associated': 'true'}
