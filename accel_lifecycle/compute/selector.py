@@ -195,10 +195,13 @@ class Selector:
             raise errors.AllocationError(
                 f'The server is allocated only {allocated}. Check its profile.'
             )
-        for old in has.claims:
+        own = [
+            c for c in has.claims if c.device.card == card and missing[c.resource_class]
+        ]
+
+        def take_back(old: Claim) -> Claim:
             size = old.resource_class
-            if old.device.card == card and missing[size] and self._is_reusable(old):
-                return self._claims.acquire(server, [old.device], '', arq, hook, size)
+            return self._claims.acquire(server, [old.device], '', arq, hook, size)
 
         def waiting() -> Iterator[PendingClaim]:
             for each in self._pending.of(server):
@@ -206,10 +209,19 @@ class Selector:
                 if is_wanted and not each.is_among(has.held):
                     yield each
 
+        if reusable := next(filter(self._is_reusable, own), None):
+            return take_back(reusable)
         if not any(waiting()):
             rest = dataclasses.replace(allocated, resources=missing)
-            with self._lock:
-                self._choose(request, [rest], is_newcomer=False)
+            try:
+                with self._lock:
+                    self._choose(request, [rest], is_newcomer=False)
+            except errors.DeviceBusy:
+                # One whose release is stuck may be faulty, so it is the last resort.
+                if not (stuck := [claim for claim in own if claim.error]):
+                    raise
+                self._pending.cancel_departure(server)
+                return take_back(stuck[0])
             self._publisher.update([card])
         return self._claim(next(waiting()), hook, arq)
 

@@ -11,8 +11,8 @@ fixes:
     When the source of a cold migration has crashed, the destination gives the slot that
     it kept to the next server that Placement sends there.
   - |
-    A resize within one card of a pool no longer fails for lack of room when the release
-    of its old vGPU is stuck.
+    A resize within one card of a pool, or a revert to a full card, no longer fails for
+    lack of room when the release of the server's old vGPU is stuck.
   - |
     A card's drain, fault or reset reaches Placement at once, even if another host is
     deleting the same trait at that moment.

@@ -247,11 +247,31 @@ class MoveTest(pools.TestCase):
             self.assertTrue(fault.hits)
             self.assertHas(server, host, status='VERIFY_RESIZE')
             self.assertFree(host, {})
+            server.revert()
+            self.assertHas(server, host)
 
-        server.revert()
-        self.assertHas(server, host)
         self.repair()
+        self.assertHas(server, host)
         self.assertFree(host, {HALF: 1})
+        self.assertTidy()
+
+    def test_a_revert_to_a_full_card_takes_back_the_vgpu_that_is_stuck_there(self):
+        first, second = self.add_pool(1, 'cyborg'), self.add_pool(1, 'cyborg')
+        flavor = self.movable_flavor({f'resources:{HALF}': '1'})
+        server, neighbour = (self.cloud.boot(flavor, first) for _ in range(2))
+        had = first.libvirt.guests()[server.uuid].hostdevs
+
+        with first.libvirt.tap.fail('^nodedev.undefine', times=None) as fault:
+            server.migrate(second)
+            self.assertTrue(fault.hits)
+            server.revert()
+            self.assertHas(server, first)
+
+        self.repair()
+        self.assertEqual(had, first.libvirt.guests()[server.uuid].hostdevs)
+        self.assertHas(neighbour, first)
+        self.assertFree(first, {})
+        self.assertFree(second, EMPTY)
         self.assertTidy()
 
     def test_a_resize_to_another_size_on_two_hosts(self):
