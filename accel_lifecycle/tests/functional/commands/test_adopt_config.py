@@ -4,15 +4,16 @@ import json
 import re
 from unittest import mock
 
-from nova.pci import whitelist
-
 from accel_lifecycle.conf.files import ServiceOptions
 from accel_lifecycle.host import pci
 from accel_lifecycle.model import aliases
-from accel_lifecycle.sim import hardware
+from accel_lifecycle.sim import _concurrency, hardware  # noqa: F401
 from accel_lifecycle.tests import console
 from accel_lifecycle.tests.unit import base
 from accel_lifecycle.tests.unit.base import CARD, OTHER
+
+# isort: split
+from nova.pci import whitelist
 
 NIC, DRIVE, THIRD = '0000:05:00.0', '0000:06:00.0', '0000:c1:00.0'
 A100 = {'vendor_id': '10de', 'product_id': '20b5'}
