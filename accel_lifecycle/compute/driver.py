@@ -378,7 +378,10 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
     def _build_device_metadata(self, context: Any, instance: Any) -> Any:
         metadata = super()._build_device_metadata(context, instance)
         if metadata and guest_machine.has_topology(instance):
-            device_tags.correct(metadata, self._host.get_guest(instance).get_xml_desc())
+            xml = hypervisor.read_domain(
+                lambda: self._host.get_guest(instance).get_xml_desc()
+            )
+            device_tags.correct(metadata, xml)
         return metadata
 
     def _accel_left_to_nova(self, accel_info: Any) -> Any:

@@ -9,6 +9,7 @@ from nova.virt.libvirt import driver as nova_driver
 
 from accel_lifecycle import errors
 from accel_lifecycle.host import bounded, domains
+from accel_lifecycle.lifecycle import retries
 from accel_lifecycle.model.address import PciAddress
 from accel_lifecycle.model.device import Device, Domain
 
@@ -167,6 +168,11 @@ def as_our_error(what: str) -> Iterator[None]:
         raise errors.HypervisorError(
             f'libvirt could not {what}: {error}. Look for the cause in its log.'
         ) from error
+
+
+def read_domain(read: Callable[[], T]) -> T:
+    """Make a read that Nova would not, so a passing error in it must fail nothing."""
+    return retries.call(as_our_error('describe the domain')(read))
 
 
 @contextlib.contextmanager

@@ -10,9 +10,11 @@ from lxml import etree
 from nova import exception
 
 from accel_lifecycle.compute.nova import guest_machine
+from accel_lifecycle.compute.nova.hypervisor import read_domain
 from accel_lifecycle.compute.nova.requests import flavor_of
 from accel_lifecycle.host import domains
 from accel_lifecycle.inventory.capacity import HostInventory
+from accel_lifecycle.lifecycle import retries
 from accel_lifecycle.model.flavor_keys import DISPLAY
 
 _PASSED_THROUGH = 'devices/*[self::hostdev or @type="hostdev"]'
@@ -42,8 +44,8 @@ class Suspends:
         if not (has_display or guest_machine.has_topology(instance)):
             yield
             return
-        guest = self._driver._host.get_guest(instance)
-        devices = etree.fromstring(guest.get_xml_desc()).xpath(_PASSED_THROUGH)
+        guest = read_domain(lambda: self._driver._host.get_guest(instance))
+        devices = etree.fromstring(_xml_of(guest)).xpath(_PASSED_THROUGH)
         if any(each.get('ramfb') == 'on' for each in devices):
             raise _refusal('A vGPU that shows the boot screen cannot be suspended.')
         if any(int(n, 16) for each in devices for n in each.xpath('address/@function')):
@@ -51,11 +53,12 @@ class Suspends:
                 'This server cannot be suspended, since libvirt cannot unplug '
                 'functions that share a slot.'
             )
-        defined = guest.get_xml_desc(dump_inactive=True, dump_sensitive=True)
+        defined = _xml_of(guest, dump_inactive=True, dump_sensitive=True)
         yield
         # Nova takes an SR-IOV port out of the definition too.
         if any(each.tag == 'interface' for each in devices):
-            self._driver._host.write_instance_config(defined)
+            with retries.logged('keep the places of the ports'):
+                self._driver._host.write_instance_config(defined)
 
 
 class DefinedGuest:
@@ -72,7 +75,15 @@ class DefinedGuest:
 
     def attach_device(self, conf: Any, **options: bool) -> None:
         device = conf.format_dom()
-        domain = etree.fromstring(self._guest.get_xml_desc(dump_inactive=True))
+        # The guest runs already, and is better off with Nova's description than none.
+        with retries.logged('look up where the guest had a device'):
+            self._describe(device)
+        xml = etree.tostring(device, encoding='unicode')
+        self._guest.attach_device(types.SimpleNamespace(to_xml=lambda: xml), **options)
+
+    def _describe(self, device: Any) -> None:
+        """Give the device the display and the address that it is defined with."""
+        domain = etree.fromstring(_xml_of(self._guest, dump_inactive=True))
         for defined in domain.xpath(_PASSED_THROUGH):
             if _source(defined) == _source(device):
                 if defined.get('display') == 'on':
@@ -80,16 +91,18 @@ class DefinedGuest:
                 if self._has_own_port(defined):
                     kept = defined.xpath('address | alias[starts-with(@name, "ua-")]')
                     device.extend(map(copy.copy, kept))
-        xml = etree.tostring(device, encoding='unicode')
-        self._guest.attach_device(types.SimpleNamespace(to_xml=lambda: xml), **options)
 
     def _has_own_port(self, defined: Any) -> bool:
         """Return whether the guest is laid out, and no other device has that port."""
         if not defined.xpath('../controller/target/@busNr'):
             return False
-        live = etree.fromstring(self._guest.get_xml_desc())
+        live = etree.fromstring(_xml_of(self._guest))
         taken = live.xpath('devices/*/address[@type="pci"]/@bus')
         return defined.xpath('string(address/@bus)') not in taken
+
+
+def _xml_of(guest: Any, **options: bool) -> str:
+    return str(read_domain(lambda: guest.get_xml_desc(**options)))
 
 
 def _source(device: Any) -> object:

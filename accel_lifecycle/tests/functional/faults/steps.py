@@ -23,6 +23,8 @@ from accel_lifecycle.tests.functional import kinds
 # isort: split
 from nova.virt.libvirt import driver as novas_driver
 
+from accel_lifecycle.compute.nova import suspends
+
 CYBORG, PLACEMENT, LIBVIRT = 'cyborg', 'placement', 'libvirt'
 #: Cyborg's job that takes a handle, a write to a state file, and one to sysfs.
 BIND, STATE, SYSFS = 'bind', 'state', 'sysfs'
@@ -49,6 +51,8 @@ _PACKAGE = os.path.dirname(accel_lifecycle.__file__)
 _NOT_PRODUCT = (f'{_PACKAGE}/sim/', f'{_PACKAGE}/tests/')
 _OUR_DRIVER = f'{_PACKAGE}/compute/driver.py'
 _OUR_WRAPPERS = _OUR_DRIVER, f'{_PACKAGE}/compute/nova/tracker_claims.py'
+# It also makes calls of its own, from other methods.
+_OUR_ATTACH = suspends.DefinedGuest.attach_device.__code__
 _NOVAS_CALLERS = re.compile(r'/nova/(api|compute|conductor|virt/libvirt/driver)')
 
 
@@ -247,7 +251,8 @@ def _callers():
     while frame := frame.f_back:
         path, name = frame.f_code.co_filename, frame.f_code.co_name
         if path.startswith(_PACKAGE) and not path.startswith(_NOT_PRODUCT):
-            is_ours = path not in _OUR_WRAPPERS if is_ours is None else is_ours
+            is_wrapper = path in _OUR_WRAPPERS or frame.f_code is _OUR_ATTACH
+            is_ours = not is_wrapper if is_ours is None else is_ours
             ours.append(name)
             if path == _OUR_DRIVER and hasattr(novas_driver.LibvirtDriver, name):
                 novas.append(name)

@@ -1,5 +1,6 @@
 """Neutron's devices in the layout. The simulated cloud's guests have no network."""
 
+import itertools
 from unittest import mock
 
 from accel_lifecycle.sim import _concurrency, hardware  # noqa: F401
@@ -93,6 +94,31 @@ class NeutronTest(base.TestCase):
         etree.SubElement(guest.live.find('devices'), 'disk').append(place)
         suspends.DefinedGuest(guest).attach_device(port())
         self.assertIsNone(guest.live.find('devices/interface/address'))
+
+    def test_a_passing_error_of_libvirt_costs_no_port_its_place(self):
+        guest = Guest(xml := self.lay_out(VF, *PFS))
+        read, fails = guest.get_xml_desc, itertools.cycle([True, False])
+
+        def every_second_time(**options):
+            if next(fails):
+                raise RuntimeError('injected failure')
+            return read(**options)
+
+        guest.get_xml_desc = every_second_time
+        with suspends.Suspends(mock.Mock(_host=guest), None).unplugging(self.instance):
+            guest.detach_interface()
+        suspends.DefinedGuest(guest).attach_device(port())
+
+        self.assertEqual(training.places(xml), training.places(read()))
+
+    def test_a_port_is_plugged_in_as_nova_would_if_the_domain_cannot_be_read(self):
+        guest = Guest(self.lay_out(VF, *PFS))
+        guest.detach_interface()
+        guest.get_xml_desc = mock.Mock(side_effect=RuntimeError('injected failure'))
+
+        suspends.DefinedGuest(guest).attach_device(port())
+
+        self.assertEqual(1, len(guest.live.findall('devices/interface')))
 
     def test_ports_of_one_card_can_each_be_unplugged(self):
         shared, apart = (
