@@ -30,7 +30,6 @@ def _compute(files):
 
     from nova.conf import CONF
 
-    from accel_lifecycle.conf import plugins
     from accel_lifecycle.conf.settings import Settings
     from accel_lifecycle.inventory.capacity import HostInventory
 
@@ -45,7 +44,6 @@ def _compute(files):
         importlib.import_module(f'openstack.{service}._proxy')
     CONF([], default_config_files=[files[0]], default_config_dirs=[], use_env=False)
     settings = Settings.load(CONF)
-    plugins.load(plugins.HOOKS, list(settings.enabled_hooks))
     assert HostInventory(settings, {}).capacity()
     return before, _resident_mb()
 
