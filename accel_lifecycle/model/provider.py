@@ -42,11 +42,9 @@ class Provider:
     @cached_property
     def kind(self) -> ProviderKind:
         """Tell it by the UUID, since some of Cyborg's drivers set no owner trait."""
-        if self.uuid == direct_provider_uuid(self.name):
-            return ProviderKind.DIRECT
-        if self.uuid == cyborgs_provider_uuid(self.name):
-            return ProviderKind.CYBORG
-        return ProviderKind.OTHER
+        kind = kind_by_uuid(self.uuid)
+        derive = _UUID_FROM_NAME.get(kind)
+        return kind if derive and self.uuid == derive(self.name) else ProviderKind.OTHER
 
     @property
     def is_direct(self) -> bool:
@@ -66,7 +64,7 @@ class Provider:
     def sibling(self, card: str) -> 'Provider':
         """Return the same owner's provider for another card of the host."""
         name = self.name.removesuffix(self.card) + card
-        derive = direct_provider_uuid if self.is_direct else cyborgs_provider_uuid
+        derive = _UUID_FROM_NAME.get(self.kind, cyborgs_provider_uuid)
         return Provider(derive(name), name, self.root)
 
 
@@ -75,7 +73,7 @@ def kind_by_uuid(provider: str) -> ProviderKind:
 
     Nova's own have random UUIDs. The other two owners each derive theirs in one way.
     """
-    return _BY_VERSION.get(provider[14], ProviderKind.OTHER)
+    return _BY_VERSION.get(provider[14:15], ProviderKind.OTHER)
 
 
 def cyborgs_provider_uuid(name: str) -> str:
@@ -84,6 +82,12 @@ def cyborgs_provider_uuid(name: str) -> str:
 
 def direct_provider_uuid(name: str) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_DNS, f'{name}.accel-lifecycle'))
+
+
+_UUID_FROM_NAME = {
+    ProviderKind.CYBORG: cyborgs_provider_uuid,
+    ProviderKind.DIRECT: direct_provider_uuid,
+}
 
 
 def provider_name(host: str, address: PciAddress | str, owner: Owner = 'cyborg') -> str:

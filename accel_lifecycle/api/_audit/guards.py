@@ -56,7 +56,7 @@ class Guards:
 
     def provider(self, rp: ProviderRecord) -> str:
         for server in self._snapshot.servers.values():
-            if server.node == rp.node and server.uuid in rp.allocations:
+            if server.node == rp.node and server.uuid in rp.amounts:
                 return f'Nova still has {server} on it. Evacuate or delete that first.'
         return self.unverifiable(rp.node, '')
 

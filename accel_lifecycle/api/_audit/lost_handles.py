@@ -138,8 +138,8 @@ def _may_show_one(server: Server) -> bool:
         # Our own binder lets a bind end first, and Nova leaves the ARQs of a boot.
         return bool(server.accelerators.cyborg_profile and server.was_launched)
     return (
-        bool(server.accelerators.profile)
-        and server.status in ('ERROR', 'SHELVED_OFFLOADED')
+        server.status in ('ERROR', 'SHELVED_OFFLOADED')
+        and bool(server.accelerators.profile)
         and not server.fault.startswith('No valid host')
     )
 

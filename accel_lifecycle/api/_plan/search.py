@@ -246,4 +246,4 @@ def _in_the_way(
     """Return the servers to move. Away from the host, that is all on the card."""
     if (card := snapshot.local_card(rp)) and card.cells:
         return card.in_the_way(size, amount) or []
-    return [] if rp.reserved else sorted({*map(snapshot.server_of, rp.allocations)})
+    return [] if rp.reserved else sorted({*map(snapshot.server_of, rp.amounts)})

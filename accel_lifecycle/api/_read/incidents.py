@@ -54,7 +54,7 @@ def of_its_host(snapshot: Snapshot, server: Server) -> Iterator[tuple[str, str]]
             f'A live migration has left it in ERROR, but its guest runs on {host}.',
         )
     for rp in snapshot.providers:
-        if server.uuid not in rp.allocations:
+        if server.uuid not in rp.amounts:
             continue
         for each in snapshot.conditions_of(rp):
             if each.state is State.FAULTY and each.concerns(server.uuid):

@@ -245,7 +245,7 @@ class Reader:
             s.uuid: s for s in map(records.Server.parse, listed)
         }
 
-        held = list(_held(snapshot))
+        held = set(_held(snapshot))
         moving = {
             node
             for uuid, node in held
@@ -401,7 +401,7 @@ def _host_filters(
 def _held(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
     """Yield the UUID and the node of everything that holds a device."""
     for rp in snapshot.providers:
-        for consumer in rp.allocations:
+        for consumer in rp.amounts:
             yield consumer, rp.node
     for arq in snapshot.arqs or ():
         if arq.server:
@@ -416,7 +416,7 @@ def _held(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
 
 def _read_consumers(cloud: Cloud, snapshot: Snapshot) -> None:
     ended = {m.uuid for m in snapshot.migrations.values() if m.has_ended}
-    allocated = {uuid for rp in snapshot.providers for uuid in rp.allocations}
+    allocated = {uuid for rp in snapshot.providers for uuid in rp.amounts}
     uuids = sorted(u for u in allocated if u in ended or snapshot.needs_nothing(u))
     read = cloud.placement_queries.consumer_record
     found = cloud.each("Placement's consumers", read, uuids)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import contextlib
 import dataclasses
 import datetime
+import functools
 import re
 from typing import Any, Literal
 
@@ -359,7 +360,7 @@ class Server:
 
     @property
     def accelerators(self) -> Flavor:
-        return Flavor.parse(self.flavor['extra_specs'])
+        return _flavor(*self.flavor['extra_specs'].items())
 
     @property
     def aliases(self) -> Mapping[str, int]:
@@ -433,6 +434,12 @@ class Arq(claim.Arq):
         if self.handle is None or 'card' in self.handle.info:
             return ''
         return self.handle.uuid if self.handle.attach_type == 'MDEV' else self.address
+
+
+@functools.lru_cache(maxsize=1024)
+def _flavor(*extra_specs: tuple[str, str]) -> Flavor:
+    """Parse a flavor once, though Nova repeats it for each server."""
+    return Flavor.parse(dict(extra_specs))
 
 
 def kind_of(card: Capacity) -> ProviderKind:

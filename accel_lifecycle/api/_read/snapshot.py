@@ -75,7 +75,7 @@ class Snapshot:
     @cached_property
     def _provider_by_address(self) -> Mapping[tuple[str, str], ProviderRecord]:
         # While a card changes its owner it has two providers, and one is empty.
-        rps = sorted(self.providers, key=lambda rp: bool(rp.allocations))
+        rps = sorted(self.providers, key=lambda rp: bool(rp.amounts))
         return {(rp.node, rp.address): rp for rp in rps}
 
     @cached_property
