@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import functools
 from importlib import metadata
 import inspect
 import pathlib
@@ -18,7 +19,8 @@ from accel_lifecycle.conf import device_spec, options, plugins
 from accel_lifecycle.sim import hardware
 from accel_lifecycle.sim.bench import Bench
 
-PAGE = pathlib.Path(__file__).parents[2] / 'docs/reference/plugins.md'
+ROOT = pathlib.Path(__file__).parents[2]
+PAGE = ROOT / 'docs/reference/plugins.md'
 #: What each command needs to run on a host, without a cloud.
 COMMANDS = {
     'audit': ['--fix'],
@@ -42,12 +44,18 @@ def facts():
         yield f'option {option.name} is a {type(option).__name__}'
     yield from (f'device_spec key {key}' for key in device_spec._PARSERS)
     for each in metadata.distribution('accel-lifecycle').entry_points:
-        # Only a plugin's hook is an entry point. An older install lists ours too.
-        if each.group != plugins.HOOKS:
-            yield f'entry point {each.group} {each.name}'
+        yield f'entry point {each.group} {each.name}'
     yield from (f'hook {name}' for name in plugins.BUILT_IN_HOOKS)
     with tempfile.TemporaryDirectory() as folder:
         yield from _commands(Bench(folder))
+
+
+@functools.cache
+def _shown():
+    """Return the words and flags of the manual. Only those are promised."""
+    pages = [p for p in ROOT.glob('docs/**/*.md') if p.parent.name != 'contributors']
+    text = ' '.join(page.read_text() for page in (ROOT / 'README.md', *pages))
+    return {*re.findall(r'\w+', text), *re.findall(r'(?<![\w-])-[\w-]+', text)}
 
 
 def _listed(name, members, is_callable):
@@ -104,7 +112,9 @@ def _parameters(name, function, only=None):
         p for p in inspect.signature(function).parameters.values() if p.name != 'self'
     ]
     for position, each in enumerate(found):
-        if only is None or each.name in only:
+        # The manual passes the others by position, without naming them.
+        is_shown = each.kind is not each.KEYWORD_ONLY or each.name in _shown()
+        if is_shown if only is None else each.name in only:
             at = f' at {position}' if each.kind is each.POSITIONAL_OR_KEYWORD else ''
             yield f'{name} takes {each.name}{at}'
     required = sorted(p.name for p in found if p.default is p.empty)
@@ -145,7 +155,8 @@ def _flags(command, parser):
     for action in parser._actions:
         if type(action).__name__ != '_HelpAction':
             for flag in action.option_strings or [action.dest]:
-                yield f'command {command} takes {flag}'
+                if flag in _shown() or not action.option_strings:
+                    yield f'command {command} takes {flag}'
 
 
 if __name__ == '__main__':
