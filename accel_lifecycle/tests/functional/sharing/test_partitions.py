@@ -222,7 +222,28 @@ class CommandsTest(TestCase):
 
 
 class HangTest(TestCase):
-    def test_a_resize_that_meets_hung_services_holds_up_no_plain_server(self):
+    def test_a_plain_server_boots_while_a_resize_waits_for_cyborg(self):
+        host = self.add_partitioned_host(MIG, 'cyborg')
+        old, new = (
+            self.movable_flavor({f'resources:{MIG.sizes[0]}': '1'}) for _ in range(2)
+        )
+        server = self.cloud.boot(old, host)
+
+        for call in '', '^POST':
+            with self.cloud.cyborg.tap.pause(call, times=None) as pause:
+                resize = self.in_background(server.resize, new, host)
+                pause.wait()
+                self.assertHas(
+                    self.cloud.boot(self.cloud.create_flavor(), host), host, 0
+                )
+                self.assertFalse(resize.done())
+            resize.result()
+            server.revert()
+
+        self.assertHas(server, host)
+        self.assertTidy()
+
+    def test_a_resize_that_meets_hung_services_gives_way_to_a_plain_server(self):
         first, second = (self.add_partitioned_host(MIG, 'cyborg') for _ in range(2))
         small, large = (
             self.movable_flavor({f'resources:{size}': '1'}) for size in MIG.sizes[:2]
