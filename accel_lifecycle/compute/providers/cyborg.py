@@ -72,8 +72,8 @@ class CyborgProviders:
         self._checks.record(capacity, {*OF_THE_PROVIDER} - {*OF_CYBORGS_PROVIDER})
         return capacity
 
-    def change_class(self, provider: Provider, current: Inventories) -> bool:
-        """Give a closed provider the class that the agent reports, if that is news.
+    def new_class(self, provider: Provider, current: Inventories) -> Inventories:
+        """Return a closed provider's new inventory, if the agent reports a new class.
 
         Cyborg tells Placement once. If the old class is still allocated then,
         Placement refuses, and the provider would keep that class for good.
@@ -85,12 +85,8 @@ class CyborgProviders:
             or report.resource_class in current
             or any(claim.device.card == provider.card for claim in claims)
         ):
-            return False
-        _, generation = self._placement.inventories(provider)
-        if self._placement.set_inventories(provider, _shut(report), generation) is None:
-            return False
-        LOG.info('Provider %s now has class %s', provider.name, report.resource_class)
-        return True
+            return {}
+        return _shut(report)
 
     def _restore_lost(self, tree: Sequence[Provider]) -> list[Provider]:
         """Make again the providers that went with the host's service, and return them.

@@ -6,6 +6,7 @@ import threading
 from typing import NamedTuple
 
 from oslo_concurrency import lockutils
+from oslo_log import log as logging
 
 from accel_lifecycle import errors
 from accel_lifecycle.cloud.placement import Inventories, Placement, Usage
@@ -29,6 +30,8 @@ from accel_lifecycle.model.capacity import Capacity
 from accel_lifecycle.model.flavor import VGPU
 from accel_lifecycle.model.provider import Provider, ProviderKind
 
+LOG = logging.getLogger(__name__)
+
 _ATTEMPTS = 5
 # For how many seconds a write from a thread of ours waits for one of Nova's.
 _NOVAS_TURN = 5
@@ -44,7 +47,7 @@ class _Seen(NamedTuple):
     consumers: frozenset[str] | None = None
 
     def after(self, usage: Usage) -> '_Seen':
-        """Return it at that generation, if only allocations can have changed since.
+        """Take the usage's generation, if new allocations explain the whole rise.
 
         Each new consumer has raised the generation at least once.
         """
@@ -199,9 +202,14 @@ class Publisher:
     ) -> None:
         checked = Checked(self._inventory.stamp(), cyborg.check(provider))
         self._update(provider, this_pass, checked)
-        seen = self._seen.get(provider)
-        if seen and cyborg.change_class(provider, seen.inventories):
-            self._update(provider, this_pass, checked)
+        with self._locks.get(provider.uuid):
+            seen = self._seen.get(provider)
+            if not (seen and (new := cyborg.new_class(provider, seen.inventories))):
+                return
+            del self._seen[provider]
+            if self._put(provider, seen, _Wanted(new, seen.traits, None)):
+                LOG.info('Provider %s now has class %s', provider.name, *new)
+        self._update(provider, this_pass, checked)
 
     def _update(
         self, provider: Provider, cyborg: CyborgPass | None, checked: Checked | None
@@ -235,7 +243,7 @@ class Publisher:
         is_fresh: bool,
     ) -> bool:
         """Write what differs from ``seen``. Return False if it must be read again."""
-        # First, or a claim could be neither pending nor in the capacity.
+        # Read pending claims before the ledger, or one could be missed in both.
         pending = self._pending.all()
         rechecks = cyborg if is_fresh else None
         if checked and checked.stamp == self._inventory.stamp():
