@@ -75,7 +75,7 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
 
     def _accel_follow_hardware(self) -> bool:
         node = self._accel.allocations.node
-        # First, or libvirt could catch up unseen between our reading and this.
+        # Check libvirt's lag first, since it could catch up during the repair.
         is_early = vgpu_providers.libvirt_is_behind(
             self._host.list_mdev_capable_devices, self._accel.settings
         )

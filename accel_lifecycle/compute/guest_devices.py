@@ -66,7 +66,7 @@ def collect(
         for h in inventory.kind_of(claim.device).hostdevs(claim.device)
     ]
     if any(hostdev.managed for hostdev in hostdevs):
-        # Or a guest that runs would be stopped, and then not be started again.
+        # Fail now if /proc hides processes, before Nova stops a running guest.
         processes.check_sight(inventory.settings.sysfs_root)
     return GuestDevices(
         claims=tuple(given),

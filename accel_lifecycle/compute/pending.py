@@ -34,7 +34,7 @@ class PendingClaim:
     slot: Slot
     #: The key of the device that is being claimed for it, or has been.
     key: str = ''
-    #: It was chosen ahead of Nova's claim, and nothing has been done on its strength.
+    #: It was chosen before Nova's claim, and the guest's start may choose another.
     is_tentative: bool = False
 
     def is_among(self, claims: Iterable[Claim]) -> bool:
@@ -129,7 +129,7 @@ class PendingClaims:
         """
         usages = dict(self._usages)
         seen = {p.card for p in usages if consumer in usages[p].amounts}
-        # Its share is under another name there, as when a migration has taken it over.
+        # The cached usage lacks this consumer, as after a move began, so drop it.
         self.forget_usage(unseen := {*on} - seen)
         with self._lock:
             until = time.monotonic() + _DEPARTURE_TAKES

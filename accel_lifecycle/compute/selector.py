@@ -57,7 +57,7 @@ class Selector:
         self._inventory, self._placement, self._claims = inventory, placement, claims
         self._locks, self._partitions, self._pending = locks, partitions, pending
         self._publisher, self._traits, self._surveyor = publisher, traits, surveyor
-        # It covers a choice and its rewrite, since occupants are counted, not matched.
+        # One choice and rewrite at a time, or two servers could take one slot.
         self._lock = threading.Lock()
         # By server, why each card has refused its claim in this operation.
         self._refusals: dict[str, dict[str, str]] = {}
@@ -395,10 +395,10 @@ class Selector:
         """Make pending claims for the best slots, and return their allocation."""
         server, ledger = request.server, self._inventory.ledger
         if ledger.write_error:
-            # It closes every card, and may have passed. If not, the survey names it.
+            # A past write error closes every card, so try the ledger again.
             with contextlib.suppress(errors.StateError):
                 ledger.check_writable()
-        # Its allocation on those is settled, and no other part may join it there.
+        # Providers where the server already has claims take no more of its allocation.
         settled = self._claimed_providers(server) if movable else ()
         barred = dict.fromkeys(settled, '') | self.refusals(server)
         question = Question(request, allocated, movable, replaced, is_newcomer, barred)
@@ -409,7 +409,7 @@ class Selector:
                 return self._choose(
                     request, allocated, movable, replaced, is_newcomer=is_newcomer
                 )
-            # Or the other side of a clash would give way to this one too.
+            # Count its allocation as gone, or a rival for the card would fail too.
             self._pending.expect_departure(server)
             raise
         self._pending.cancel_departure(server)

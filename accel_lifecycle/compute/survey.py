@@ -35,7 +35,7 @@ from accel_lifecycle.model.provider import Provider
 
 LOG = logging.getLogger(__name__)
 
-# These keep the scheduler away from a card of Cyborg's. What it has allocated stands.
+# These causes close a Cyborg card to the scheduler, but not to an allocated server.
 _FOR_NEWCOMERS = Cause.DISABLED, Cause.OTHER_OWNER
 
 
@@ -264,7 +264,7 @@ class _Survey:
     def _add_allocations(
         self, card: str, occupancy: Occupancy, amounts: Amounts
     ) -> None:
-        """Take room for each. That of a boot gives way, since it will choose too."""
+        """Subtract others' allocations. A boot of another size may yet move away."""
         server = self._request.server
         staying = self._surveyor.pending.staying(card, amounts)
         amounts = {c: amounts[c] for c in amounts if c in staying or c == server}

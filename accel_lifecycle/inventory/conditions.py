@@ -48,7 +48,7 @@ def with_conditions(
 
     units = offer.units if offer else ()
     usable = {card for unit in units if not unit.withheld for card in unit.addresses}
-    # One of Nova's own parents has no offer, and may be due from its time as ours.
+    # A parent of Nova's vGPUs has no offer, but may still be due for a reset.
     usable |= set() if offer or not capacity.type_id else cards
     conditions = {
         of_bundle(condition)

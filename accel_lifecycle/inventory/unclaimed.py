@@ -166,7 +166,7 @@ def _amounts(allocation: Allocation) -> collections.Counter[tuple[str, str, str]
 
 
 def _adopted(claim: Claim, owner: ClaimOwner) -> Claim:
-    """Return it as adopted for that owner, or with none as held back."""
+    """Return the claim as ADOPTED for the owner, or UNALLOCATED if it has none."""
     if owner:
         return dataclasses.replace(claim, hook=owner.value, state=ClaimState.ADOPTED)
     # Someone else has given the VF its vGPU, so its release must leave that.

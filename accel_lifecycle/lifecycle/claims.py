@@ -525,7 +525,7 @@ class Claims:
 
 
 def _inheriting(claim: Claim, replaced: Iterable[Claim]) -> Claim:
-    """Return it with its mdev as our own, if an operator has reclaimed that."""
+    """Mark the claim's mdev as created by us, if a replaced claim says so."""
     ours = {c.device.uuid for c in replaced if c.device.origin is Origin.CREATED}
     if not (claim.device.uuid and claim.device.uuid in ours):
         return claim

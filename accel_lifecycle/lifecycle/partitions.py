@@ -34,7 +34,7 @@ class Partitions:
         self._inventory = inventory
         self._layouts, self._drivers = inventory.layouts, inventory.partition_drivers
         self._locks = lockutils.Semaphores()
-        # Those that last one start, and have not had it.
+        # The partitions that last for one start, and on which no guest has started yet.
         self._unused: set[Partition] = set()
         self._needs_instances: dict[Identity, bool] = {}
 

@@ -162,7 +162,7 @@ class Resets:
         return resettable.is_due(self._inventory.discovery(), record, claims.claims)
 
     def _usable(self, cards: set[str]) -> list[str]:
-        """Return those on offer, as vGPUs too. A withheld one may be in other use."""
+        """Return the cards that we or Nova offer. Others may be in outside use."""
         discovery = self._inventory.discovery()
         offers = discovery.offers() if cards else ()
         units = (u for offer in offers for u in offer.units if not u.withheld)

@@ -29,7 +29,7 @@ class Partition:
 class PartitionSize:
     """One size in the driver's table. No two of its partitions overlap."""
 
-    #: That of a vGPU type, or the class of a partition.
+    #: The vGPU type's name, or the partition's resource class.
     name: str
     #: NVIDIA's number for a vGPU type.
     type_id: str = ''

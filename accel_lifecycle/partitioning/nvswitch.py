@@ -220,7 +220,7 @@ class Nvswitch(base.PartitionDriver):
 
     def enable(self, layout: Layout) -> None:
         """Restore all active partitions, or foreign guests would lose their links."""
-        # One that is still starting refuses this.
+        # Fabric Manager refuses a restore while it is still starting.
         with contextlib.suppress(errors.DeviceError):
             self._manager.restore(
                 {active.partition.number for active in layout.active_partitions}

@@ -13,6 +13,7 @@ from accel_lifecycle.lifecycle.nova_queries import Servers
 from accel_lifecycle.lifecycle.wiring import Lifecycle
 from accel_lifecycle.model.address import PciAddress
 from accel_lifecycle.model.capacity import Capacity
+from accel_lifecycle.model.claim import ClaimOwner
 from accel_lifecycle.model.device import Device
 from accel_lifecycle.selftest.guests import Guests
 from accel_lifecycle.state.leases import GUEST, Lease
@@ -96,7 +97,11 @@ class Workbench:
         candidates = discovery.devices_at(found.offer, slots[-1], str(uuid.uuid4()))
         with self._life.locks.operation(GUEST):
             return self._life.claims.acquire(
-                GUEST, candidates, f'a {size}', hook='direct', resource_class=size
+                GUEST,
+                candidates,
+                f'a {size}',
+                hook=ClaimOwner.DIRECT.value,
+                resource_class=size,
             ).device
 
     def check_health(self) -> None:

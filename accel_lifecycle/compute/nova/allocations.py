@@ -163,7 +163,7 @@ class Allocations:
         return None
 
     def _direct_cards(self) -> Collection[DirectCard]:
-        """Return them, or none from a damaged file, which stops no plain server."""
+        """Return the direct cards, or none if their state file is damaged."""
         try:
             return self._inventory.direct.read().values()
         except errors.StateError:

@@ -47,7 +47,7 @@ class Endpoints:
         return self._describe(card, device.kind, device.type_id, bool(device.uuid))
 
     def novas_obstacles(self) -> frozenset[Obstacle]:
-        """Return those of Nova's own mdevs. Each would stop stock Nova's move too."""
+        """Return what on this host blocks the live migration of Nova's own mdevs."""
         found = set()
         if not self._has(_FOR_MDEVS):
             found.add(Obstacle.OLD_FOR_MDEV)

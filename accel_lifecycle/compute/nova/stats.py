@@ -82,7 +82,7 @@ class Stats:
     def _update(self, node: Any) -> bool:
         """Put the summary into Nova's record, and return whether that has changed."""
         tracker = self._driver.virtapi._compute.rt
-        # First, or a claim that ends in between would be in neither.
+        # Read _claiming before the tracker, or a server could be missed in both.
         servers = {*self._claiming}
         servers.update(tracker.tracked_instances, tracker.tracked_migrations)
         text = self._summary.text(servers, self._novas_vgpus())

@@ -80,7 +80,7 @@ class Steering:
         if not guest:
             yield lambda claim: claim
             return
-        # One whose cards are given reserves nothing, and so waits for no other.
+        # Take the lock only if this host chooses slots for the guest.
         with self._lock if guest.allocated else contextlib.nullcontext():
             self._claimed.discard(server)
             with logged(f'choose NUMA nodes for server {server}'):

@@ -121,7 +121,7 @@ class Vgpus:
         """Return what Nova keeps of a type, with its share of the limit."""
         own = [name for name, each in self._parents.items() if each == old.type_id]
         if not own:
-            # Its card may be late. But it names no parent, so it could take ours.
+            # Keep a type that has no parent, unless it fits a card that we take.
             parents = (mdev.Parent(each.path) for each in self._taken)
             return None if any(p.supports(old.type_id) for p in parents) else old
         taken = {each.name for each in self._taken}
