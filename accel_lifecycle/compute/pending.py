@@ -12,6 +12,7 @@ import time
 from typing import NamedTuple
 
 from accel_lifecycle.cloud.placement import Placement, Usage
+from accel_lifecycle.lifecycle.nova_queries import Servers
 from accel_lifecycle.model.capacity import Capacity
 from accel_lifecycle.model.claim import Claim
 from accel_lifecycle.model.provider import Provider
@@ -80,9 +81,13 @@ def total(amounts: Amounts) -> collections.Counter[str]:
     return found
 
 
+def _of(server: str, holders: Iterable[tuple[str, str]]) -> collections.Counter[str]:
+    return collections.Counter(size for each, size in holders if each == server)
+
+
 class PendingClaims:
-    def __init__(self, placement: Placement) -> None:
-        self._placement = placement
+    def __init__(self, placement: Placement, servers: Servers) -> None:
+        self._placement, self._servers = placement, servers
         self._lock = threading.Lock()
         self._pending: list[PendingClaim] = []
         # The allocations that each provider was last seen to have.
@@ -153,6 +158,32 @@ class PendingClaims:
         leaving = self._departures
         return {c: each for c, each in amounts.items() if (card, c) not in leaving}
 
+    def left_behind(
+        self, capacity: Capacity, holders: Collection[tuple[str, str]], amounts: Amounts
+    ) -> collections.Counter[str]:
+        """Return by class the allocations whose room a stuck device has already taken.
+
+        Those are for the revert of the device's server, which would take it back.
+
+        :param holders: the server and the class of each allocation that is covered.
+        """
+        found: collections.Counter[str] = collections.Counter()
+        moving = self._servers.moving() if capacity.stuck and amounts else {}
+        stuck = [(claim.server, claim.resource_class) for claim in capacity.stuck]
+        for server, migration in moving.items():
+            allocated = total({c: amounts.get(c, {}) for c in (server, migration)})
+            found += (allocated - _of(server, holders)) & _of(server, stuck)
+        return found
+
+    def occupancy(
+        self, capacity: Capacity, pending: Sequence[PendingClaim], amounts: Amounts
+    ) -> Occupancy:
+        """Return the occupancy, with room taken for the allocations too."""
+        occupancy = Occupancy.of(capacity, pending)
+        left_behind = self.left_behind(capacity, occupancy.holders, amounts)
+        slot_map = occupancy.expecting(total(amounts) - left_behind)
+        return occupancy._replace(slot_map=slot_map)
+
     def allocatable(
         self, capacity: Capacity, pending: Sequence[PendingClaim], amounts: Amounts
     ) -> collections.Counter[str]:
@@ -160,14 +191,14 @@ class PendingClaims:
 
         A claim that has lost its allocation counts, so that it can get that back.
         """
-        allocated = total(self.staying(capacity.card, amounts))
-        occupancy = Occupancy.of(capacity, pending)
-        slot_map = occupancy.expecting(allocated)
+        staying = self.staying(capacity.card, amounts)
+        occupancy = self.occupancy(capacity, pending, staying)
+        slot_map = occupancy.slot_map
         room = {size: slot_map.room(size) for size in slot_map.totals}
         held = (
             occupancy.held if capacity.is_open_to_its_guests else collections.Counter()
         )
-        return (allocated | held) + collections.Counter(room)
+        return (total(staying) | held) + collections.Counter(room)
 
     def _expire(self) -> None:
         """End the departures that have had their time, and what was seen before."""

@@ -272,7 +272,9 @@ class _Survey:
         own = collections.Counter(
             {each.size: each.amount for each in self._demands if each.home == card}
         )
-        others = total(amounts) - own - self._left_behind(card)
+        holders = [*occupancy.holders, *((server, size) for size in own.elements())]
+        stuck = self._surveyor.pending.left_behind(self._cards[card], holders, amounts)
+        others = total(amounts) - own - stuck
         if not others - occupancy.held:
             return
         waiting = amounts.keys() - {server, *(each for each, _ in occupancy.holders)}
@@ -286,17 +288,6 @@ class _Survey:
         if coming.keys() - wanted:
             self._contested.add(card)
         self._slot_maps[card] = dataclasses.replace(slot_map, awaited=coming)
-
-    def _left_behind(self, card: str) -> collections.Counter[str]:
-        """Return the moving server's old devices there whose release is stuck.
-
-        They take room already, and are what its migration's allocation is for.
-        """
-        server, surveyor = self._request.server, self._surveyor
-        claims = surveyor.inventory.ledger.read().of(server).claims
-        stuck = [c.resource_class for c in claims if c.error and c.device.card == card]
-        is_moving = stuck and server in surveyor.servers.moving()
-        return collections.Counter(stuck if is_moving else ())
 
 
 def _capacities(inventory: HostInventory, question: Question) -> dict[str, Capacity]:

@@ -63,7 +63,7 @@ class Wiring:
         self.lifecycle = life = Lifecycle(
             inventory, hypervisor, servers, listener, self._publish_card
         )
-        claims, pending = life.claims, PendingClaims(placement)
+        claims, pending = life.claims, PendingClaims(placement, servers)
 
         checks = Checks(inventory, hypervisor)
         traits = ProviderTraits(placement, life.drains)

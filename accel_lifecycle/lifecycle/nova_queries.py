@@ -38,8 +38,8 @@ class Servers(Protocol):
     def may_have_passed_through(self, since: float) -> bool:
         """Return whether a migration or a server with an alias has changed since."""
 
-    def moving(self) -> set[str]:
-        """Return those whose migration to or from here is open, or unconfirmed."""
+    def moving(self) -> dict[str, str]:
+        """Return by server its open or unconfirmed migration to or from here."""
 
     def booting(self, consumers: Collection[str]) -> set[str]:
         """Return those that have no guest yet, and that another card would suit."""

@@ -97,6 +97,8 @@ class Capacity:
     #: What the allocator needs: the free slots, and the claims that are allocated.
     slot_map: SlotMap | None = None
     claims: tuple[Claim, ...] = ()
+    #: The claims whose release has failed. The slot map has their room as taken.
+    stuck: tuple[Claim, ...] = ()
     #: The partitions of a card that have neither a claim nor a vGPU.
     leftovers: tuple[ActivePartition, ...] = ()
     #: The conditions of its cards, and those cards if they are not the one in its name.

@@ -180,6 +180,7 @@ def _excludes_vgpus(claim: Claim, offer: ProviderOffer) -> bool:
 
 def whole(offer: ProviderOffer, facts: Facts) -> Capacity:
     """Return the capacity with nothing held back, and no slot map yet."""
+    claims = on_card(offer, facts.content.claims)
     return Capacity(
         card=str(offer.address),
         owner=offer.owner,
@@ -187,9 +188,8 @@ def whole(offer: ProviderOffer, facts: Facts) -> Capacity:
         type_id=offer.type_id,
         total=offer.total,
         offer=offer,
-        claims=tuple(
-            c for c in on_card(offer, facts.content.claims) if not c.is_held_back
-        ),
+        claims=tuple(claim for claim in claims if not claim.is_held_back),
+        stuck=tuple(claim for claim in claims if claim.error),
     )
 
 

@@ -56,8 +56,8 @@ class NoNova:
     def may_have_passed_through(self, since: float) -> bool:
         return False
 
-    def moving(self) -> set[str]:
-        return set()
+    def moving(self) -> dict[str, str]:
+        return {}
 
     def booting(self, consumers: Collection[str]) -> set[str]:
         return set()

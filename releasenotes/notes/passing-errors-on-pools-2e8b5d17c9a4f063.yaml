@@ -12,7 +12,7 @@ fixes:
     it kept to the next server that Placement sends there.
   - |
     A resize within one card of a pool, or a revert to a full card, no longer fails for
-    lack of room when the release of the server's old vGPU is stuck.
+    lack of room when the release of a migrating server's old vGPU is stuck.
   - |
     A card's drain, fault or reset reaches Placement at once, even if another host is
     deleting the same trait at that moment.

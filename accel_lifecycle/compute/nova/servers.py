@@ -55,7 +55,7 @@ class NovaServers:
         deleted = {instance.uuid for instance in found if instance.deleted}
         # A server that has no row was archived, or is hidden in a move between cells.
         gone = {*servers} - {i.uuid for i in found if not self._is_gone(i)}
-        return gone and gone - (self.moving() - deleted)
+        return gone and gone - (self.moving().keys() - deleted)
 
     def staying(self, servers: Collection[str]) -> set[str]:
         return {
@@ -98,8 +98,8 @@ class NovaServers:
         times = (each.updated_at for each in (*moves, *aliased))
         return any(each and each.timestamp() >= int(since) for each in times)
 
-    def moving(self) -> set[str]:
-        return {move.instance_uuid for move in self.moves()}
+    def moving(self) -> dict[str, str]:
+        return {move.instance_uuid: move.uuid for move in self.moves()}
 
     def booting(self, consumers: Collection[str]) -> set[str]:
         return {

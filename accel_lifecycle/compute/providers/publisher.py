@@ -313,7 +313,8 @@ class Publisher:
             figures = _totals(capacity, seen.inventories, amounts), allocatable()
         is_open = capacity.slot_map and capacity.allocatable
         staying = self._pending.staying(provider.card, amounts() if is_open else {})
-        self._summary.note(provider.uuid, FreeSlots.of(capacity, pending, staying))
+        occupancy = self._pending.occupancy(capacity, pending, staying)
+        self._summary.note(provider.uuid, FreeSlots.of(capacity, occupancy, staying))
         shown = provider_traits.showing(capacity, own, servers)
         return _Wanted(_reserving(*figures, seen.inventories), shown, usage)
 

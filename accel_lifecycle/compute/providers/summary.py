@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import threading
 
-from accel_lifecycle.compute.pending import Amounts, Occupancy, PendingClaim, total
+from accel_lifecycle.compute.pending import Amounts, Occupancy
 from accel_lifecycle.model import summary
 from accel_lifecycle.model.capacity import Capacity
 from accel_lifecycle.model.slots import Slot, SlotMap
@@ -21,15 +21,14 @@ class FreeSlots:
 
     @classmethod
     def of(
-        cls, capacity: Capacity, pending: Sequence[PendingClaim], allocated: Amounts
+        cls, capacity: Capacity, occupancy: Occupancy, consumers: Collection[str]
     ) -> 'FreeSlots':
         if not capacity.slot_map:
             size, servers = capacity.resource_class, [c.server for c in capacity.claims]
             node = capacity.offer.node if capacity.offer else None
             return cls.fixed(size, capacity.total, capacity.reserved, servers, node)
-        occupancy = Occupancy.of(capacity, pending)
         holders = (server for server, _ in occupancy.holders)
-        return cls(occupancy.expecting(total(allocated)), {*allocated, *holders})
+        return cls(occupancy.slot_map, {*consumers, *holders})
 
     @classmethod
     def fixed(

@@ -274,6 +274,41 @@ class MoveTest(pools.TestCase):
         self.assertFree(second, EMPTY)
         self.assertTidy()
 
+    def test_a_stuck_vgpu_costs_no_neighbour_its_revert(self):
+        first, second = self.add_pool(1, 'cyborg'), self.add_pool(1, 'cyborg')
+        flavor = self.movable_flavor({f'resources:{HALF}': '1'})
+        stuck, neighbour = (self.cloud.boot(flavor, first) for _ in range(2))
+
+        for order in (neighbour, stuck), (stuck, neighbour):
+            neighbour.migrate(second)
+            with first.libvirt.tap.fail('^nodedev.undefine', times=None) as fault:
+                stuck.migrate(second)
+                self.assertTrue(fault.hits)
+                for server in order:
+                    server.revert()
+                    self.assertHas(server, first)
+
+        self.repair()
+        self.assertFree(first, {})
+        self.assertTidy()
+
+    def test_a_stuck_vgpu_takes_one_slot_during_its_migration_and_after_it(self):
+        first, second = self.add_pool(1, 'cyborg'), self.add_pool(1, 'cyborg')
+        flavor = self.movable_flavor({f'resources:{HALF}': '1'})
+        server = self.cloud.boot(flavor, first)
+
+        with first.libvirt.tap.fail('^nodedev.undefine', times=None):
+            server.migrate(second)
+            self.assertFree(first, {HALF: 1})
+            server.confirm()
+            self.assertFree(first, {HALF: 1})
+            self.assertHas(self.cloud.boot(flavor, first), first)
+            self.assertFree(first, {})
+
+        self.repair()
+        self.assertFree(first, {HALF: 1})
+        self.assertTidy()
+
     def test_a_resize_to_another_size_on_two_hosts(self):
         first, second = self.add_pool(1), self.add_pool(1)
         server = self.boot(SMALL, first)
