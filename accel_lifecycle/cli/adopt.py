@@ -135,5 +135,5 @@ class Adopt(query.Query):
         yield from self.unchecked_lines()
 
     def _command(self, command: str) -> str:
-        """Return it on one line, so that it can be copied."""
+        """Return the command on one line, so that it can be copied."""
         return f'    {self.style.encodable(text.line(command))}'

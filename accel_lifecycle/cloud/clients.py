@@ -76,7 +76,7 @@ class Client(Service):
             ) from error
 
     def _by(self, deadline: float, send: Callable[..., Reply]) -> Reply:
-        """Send it from a thread, since no timeout covers the SDK's own requests."""
+        """Send a request from a thread, since no timeout covers the SDK's own."""
         patience = (deadline - time.monotonic()) / 2
         if patience > 0 and not self._is_silent:
             pool = futures.ThreadPoolExecutor(1)

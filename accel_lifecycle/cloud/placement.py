@@ -203,7 +203,7 @@ class Placement:
     def set_inventories(
         self, provider: Provider, inventories: Inventories, generation: int
     ) -> int | None:
-        """Replace them. Return the new generation, or None on a conflict."""
+        """Replace the inventories. Return the new generation, or None on a conflict."""
         return self._replace(provider, 'inventories', inventories, generation)
 
     def _replace(

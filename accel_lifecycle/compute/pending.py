@@ -154,7 +154,7 @@ class PendingClaims:
         return not leaving.isdisjoint(amounts)
 
     def staying(self, card: str, amounts: Amounts) -> Amounts:
-        """Return those of a provider's allocations that are not about to go."""
+        """Return the provider's allocations that are not about to go."""
         leaving = self._departures
         return {c: each for c, each in amounts.items() if (card, c) not in leaving}
 

@@ -62,7 +62,7 @@ class Row:
 
     @property
     def other_holders(self) -> list[tuple[str, api.Holder]]:
-        """Return those that :attr:`members` does not show."""
+        """Return the holders that :attr:`members` does not show."""
         shown = [holder for _, _, holder in self.members]
         return [each for each in self.holders if each[1] not in shown]
 

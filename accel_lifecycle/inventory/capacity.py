@@ -187,7 +187,7 @@ class HostInventory:
     def replace_hold_backs(
         self, is_outdated: Callable[[HoldBack], bool], new: Sequence[HoldBack] = ()
     ) -> None:
-        """Replace them. A card that a process has had is no longer clean after that."""
+        """Replace outdated hold-backs. A card that a process had is no longer clean."""
         old = filter(is_outdated, self.hold_backs.read())
         freed = {each.subject for each in old if each.cause is Cause.HOST_USE}
         freed -= {each.subject for each in new if each.cause is Cause.HOST_USE}

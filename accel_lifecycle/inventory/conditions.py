@@ -30,7 +30,7 @@ _CAUSES = {
 def with_conditions(
     capacity: Capacity, discovery: Discovery, stored: Content, claims: Sequence[Claim]
 ) -> Capacity:
-    """Return it with its cards' conditions, and nothing held back for them yet."""
+    """Return the capacity with its cards' conditions, but no hold-backs for them."""
     settings, offer = discovery.settings, capacity.offer
     own = [c for c in claims if c.device.card == capacity.card]
     cards = members = _bundled(offer, settings) if offer else set()

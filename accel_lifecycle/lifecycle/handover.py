@@ -118,7 +118,7 @@ class Handover(NamedTuple):
 
 
 def _held(claim: Claim, project: str) -> Claim:
-    """Return it as a claim on an mdev of our own, which goes with its server."""
+    """Return the claim as one on an mdev of our own, which goes with its server."""
     device = dataclasses.replace(claim.device, origin=Origin.CREATED)
     return dataclasses.replace(
         claim, device=device, project=project, state=ClaimState.HELD

@@ -12,7 +12,7 @@ class Servers(Protocol):
         """Return whether it names this compute service, or its hypervisor."""
 
     def expected(self) -> set[str]:
-        """Return those that are on their way here, though no call is under way."""
+        """Return the servers on their way here, though no call is under way."""
 
     def forget(self, server: str) -> None:
         """Stop expecting the server."""
@@ -21,7 +21,7 @@ class Servers(Protocol):
         """Return the idle ones that Nova has elsewhere, and the deleted ones."""
 
     def staying(self, servers: Collection[str]) -> set[str]:
-        """Return those that have run, and that Nova still has on this host."""
+        """Return the servers that have run, and that Nova still has on this host."""
 
     def project(self, server: str) -> str:
         """Return its project, or nothing if Nova has no record of it."""
@@ -42,7 +42,7 @@ class Servers(Protocol):
         """Return by server its open or unconfirmed migration to or from here."""
 
     def booting(self, consumers: Collection[str]) -> set[str]:
-        """Return those that have no guest yet, and that another card would suit."""
+        """Return the servers with no guest yet that another card would suit."""
 
     def cyborg_profiles(self, consumers: Collection[str]) -> dict[str, str]:
         """Return the profile of each that is a server whose ARQs Nova binds."""

@@ -141,7 +141,7 @@ class Resets:
         return 2 * settings.reset_timeout + settings.device_timeout
 
     def _records_under(self, claim: Claim) -> list[CardRecord]:
-        """Return those of the claim's cards that have a reset step, or need one."""
+        """Return the records of the claim's cards that have or need a reset step."""
         stored = self._stored.read()
         if not (
             self._inventory.settings.has_resets or any(r.reset for r in stored.cards)
@@ -172,7 +172,7 @@ class Resets:
         return sorted({*ours, *novas})
 
     def _start(self, cards: Iterable[str]) -> list[str]:
-        """Reset those that are due, each in a thread, and return them."""
+        """Reset the cards that are due, each in a thread, and return them."""
         usable = self._usable({card for card in cards if self._is_due(card)})
         with self._lock:
             for card in usable:

@@ -221,7 +221,7 @@ class Capacity:
         )
 
     def without(self, card: str, cause: Cause, message: str) -> 'Capacity':
-        """Return it with one card of a pool closed, or all of any other provider."""
+        """Return the capacity with a pool's card closed, or all of another provider."""
         if not (self.slot_map and self.sizes):
             return self.closed(cause, message)
         slot_map, size = self.slot_map.without([card]), self.resource_class

@@ -38,7 +38,7 @@ class Compatibility:
 
     @property
     def text(self) -> str:
-        """Return it as an mdev type, which a host without our driver refuses."""
+        """Encode this as an mdev type, which a host without our driver refuses."""
         return _PREFIX + '|'.join(dataclasses.astuple(self))
 
     def matches(self, other: 'Compatibility') -> bool:

@@ -41,7 +41,7 @@ class Provider:
 
     @cached_property
     def kind(self) -> ProviderKind:
-        """Tell it by the UUID, since some of Cyborg's drivers set no owner trait."""
+        """Tell the kind by the UUID, since some Cyborg drivers set no owner trait."""
         kind = kind_by_uuid(self.uuid)
         derive = _UUID_FROM_NAME.get(kind)
         return kind if derive and self.uuid == derive(self.name) else ProviderKind.OTHER

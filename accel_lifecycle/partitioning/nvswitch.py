@@ -126,7 +126,7 @@ def why_unknown(offer: ProviderOffer) -> str:
 
 
 def _own_part(layout: Layout, gpus: Sequence[Card]) -> Layout:
-    """Return it with the operator's module ids, less the partitions of other GPUs."""
+    """Return the layout of these GPUs alone, with the operator's module ids."""
     modules = {str(gpu.address): 0 for gpu in gpus} | dict(layout.modules)
     for spec in dict.fromkeys(gpu.spec for gpu in gpus):
         for address, number in spec.module_ids:

@@ -196,7 +196,7 @@ class Selftest:
             self._give_away(path)
 
     def _make_folder(self, folder: pathlib.Path) -> None:
-        """Make it such that nova-compute can write there, and in a new state_path."""
+        """Make the folder, and any new state_path, writable for nova-compute."""
         try:
             if folder != self.host.settings.state_path and not folder.is_dir():
                 self._make_folder(folder.parent)

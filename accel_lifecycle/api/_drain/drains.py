@@ -55,7 +55,7 @@ def spellings(name: str) -> set[str]:
 
 
 def check_reason(reason: str) -> str:
-    """Return it on one line and otherwise as typed, or raise ConfigError."""
+    """Return the reason as typed but on one line, or raise ConfigError."""
     reason = re.sub(r'\s', ' ', reason.strip())
     if not (reason and reason.isprintable()):
         raise errors.ConfigError(

@@ -165,7 +165,7 @@ class Departure:
                 self._drains.close(whole)
 
     def _judge(self, found: Abandonment) -> tuple[Abandonment, _Reading]:
-        """Return it with the servers that are in the way, and what to do first."""
+        """Return the result, with the servers in the way and what to do first."""
         now, node = self._read(), self._node.node
         servers = [
             _in_the_way(now.snapshot, node, uuid, why)

@@ -82,7 +82,7 @@ class Replacements:
         return old[: _LONGEST_NAME - len(_SUFFIX)] + _SUFFIX if has_one else ''
 
     def all(self) -> Iterator[Replacement]:
-        """Yield those that are missing."""
+        """Yield the replacement flavors that are missing."""
         for old, flavor in sorted(self._flavors.items()):
             name = self.name_for(old)
             is_new = not old.endswith(_SUFFIX) and name not in self._flavors

@@ -25,7 +25,7 @@ class Shelved(NamedTuple):
 
 
 def find(reader: Reader, node: str, leaving: dependents.Traits) -> Iterator[Shelved]:
-    """Yield those that lose their last host with our driver on the node.
+    """Yield the shelved servers that lose their last host with our driver.
 
     A host counts if they would fit once it is empty. One that is down, disabled or
     drained may never return, and does not.

@@ -71,7 +71,7 @@ class Matcher:
         return found
 
     def traits(self, *providers: str) -> frozenset[str]:
-        """Return those of the request's traits that any of the providers has."""
+        """Return the request's traits that any of the providers has."""
         return frozenset(
             trait
             for trait, uuids in self._having.items()

@@ -10,7 +10,7 @@ from accel_lifecycle.model.condition import drain_reason, summarize
 
 
 def addresses(snapshot: Snapshot, rp: ProviderRecord) -> Sequence[str]:
-    """Return those of a bundle's cards. Any other provider has none."""
+    """Return the addresses of a bundle's cards. Any other provider has none."""
     local = snapshot.local_card(rp)
     return local.members if local and len(local.members) > 1 else rp.members
 

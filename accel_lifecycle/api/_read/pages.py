@@ -133,5 +133,5 @@ def _hosts(
 
 
 def _plain(text: str) -> str:
-    """Return it such that "GRID T4-4C" is found in CUSTOM_VGPU_GRID_T4_4C."""
+    """Normalize a name, so that "GRID T4-4C" is found in CUSTOM_VGPU_GRID_T4_4C."""
     return text.strip().lower().replace('-', '_').replace(' ', '_')

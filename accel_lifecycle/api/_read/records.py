@@ -42,7 +42,7 @@ class Gaps(list[Unchecked]):
         self.merge([Unchecked(source=source, reason=str(reason), failed=failed)])
 
     def merge(self, others: Iterable[Unchecked]) -> None:
-        """Add those that are news. Of one source's failures, the first is enough."""
+        """Add the new gaps. Of one source's failures, the first is enough."""
         for new in others:
             failed = {each.source for each in self if each.failed}
             if new not in self and not (new.failed and new.source in failed):
@@ -89,7 +89,7 @@ class Node:
         )
 
     def served_by(self, service: Mapping[str, Any]) -> 'Node':
-        """Return it with its service's state. A cell that is down gives none."""
+        """Return the node with its service's state. A cell that is down gives none."""
         return dataclasses.replace(
             self,
             host=service['host'],
@@ -163,7 +163,7 @@ class ProviderRecord:
         )
 
     def with_summary(self, summary: Summary) -> 'ProviderRecord':
-        """Return it with its traits, and the room and the usage of each class."""
+        """Return the record with its traits, and each class's room and usage."""
         traits, classes = summary.traits, [s.resource_class for s in summary.sizes]
         named = (name for name in classes if name in traits and VGPU in classes)
         return dataclasses.replace(
@@ -177,7 +177,7 @@ class ProviderRecord:
     def with_amounts(
         self, amounts: Mapping[str, Mapping[str, int]]
     ) -> 'ProviderRecord':
-        """Return it with these allocations, which are newer than its usage."""
+        """Return the record with these allocations, which are newer than its usage."""
         used: collections.Counter[str] = collections.Counter()
         for each in amounts.values():
             used.update(each)
@@ -192,7 +192,7 @@ class ProviderRecord:
     def with_totals(
         self, totals: Mapping[str, int], offered: Mapping[str, int]
     ) -> 'ProviderRecord':
-        """Return it with these totals, of which all but ``offered`` is reserved."""
+        """Return the record with these totals, all reserved but for ``offered``."""
         used = collections.Counter({s.resource_class: s.used for s in self.stock})
         rp = dataclasses.replace(
             self,
@@ -223,7 +223,7 @@ class ProviderRecord:
         )
 
     def without_totals(self) -> 'ProviderRecord':
-        """Return it with what is in use or on offer in place of its totals."""
+        """Return the record with what is in use or on offer as its totals."""
         totals = {s.resource_class: max(s.total, s.used) for s in self.stock}
         rp = self.with_totals(totals, self.offered)
         return rp.lacking('total', 'held_back', 'sizes')

@@ -137,7 +137,7 @@ def _card(
 
 
 def _on_a_shut_host(card: Card, state: str) -> Card:
-    """Return it with its free room held back, since no server can start there."""
+    """Return the card with its room held back, since no server can start there."""
     if not (card.free or any(size.free for size in card.sizes)):
         return card
     return dataclasses.replace(

@@ -54,7 +54,7 @@ class UnrecordedArqs:
             self._under_way.discard(key)
 
     def delete(self) -> None:
-        """Delete those that stay unbound. With no note, this makes no call."""
+        """Delete the ARQs that stay unbound. With no note, this makes no call."""
         with self._lock:
             for key in [key for key in self._notes if key.startswith(_PREFIX)]:
                 if key not in self._under_way and (profile := self._notes.get(key)):

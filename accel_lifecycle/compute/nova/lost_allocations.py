@@ -85,7 +85,7 @@ class LostAllocations:
                 retries.call(lambda: self._restore(instance, is_starting=True))
 
     def after_failed_rebuild(self, server: str) -> None:
-        """Restore it as soon as Nova has finished, not in the next periodic task."""
+        """Restore the allocation as soon as Nova has finished the rebuild."""
         self._verified.pop(server, None)
         if server in self._notes:
             with logged(f'follow the rebuild of server {server}'):

@@ -85,7 +85,7 @@ class ResizeDestination:
         self._seen: dict[str, str] | None = None
 
     def reserve(self) -> None:
-        """Call this in each report. An exception sends the server to another host."""
+        """Reserve slots for new migrations, or raise to send them to another host."""
         tracked = self._driver.virtapi._compute.rt.tracked_migrations
         coming = {
             each.uuid: each

@@ -41,7 +41,7 @@ class NovaServers:
         return {*self.rebuilding, *self._driver.instance_claimed_mdevs}
 
     def expect(self, server: str, mdevs: Iterable[str]) -> None:
-        """Note that it is to come by live migration. Nova drops the note afterwards."""
+        """Note a server that is to come by live migration. Nova drops the note."""
         claimed = self._driver.instance_claimed_mdevs
         claimed[server] = list(dict.fromkeys([*claimed.get(server, ()), *mdevs]))
 
@@ -192,7 +192,7 @@ def instances(servers: Collection[str], *fields: str) -> Any:
 
 
 def _migrations(**filters: str) -> list[Any]:
-    """Return those that match, the newest first."""
+    """Return the migrations that match, the newest first."""
     context = nova_context.get_admin_context()
     found = objects.MigrationList.get_by_filters(context, filters)
     return sorted(found, key=lambda move: -move.id)

@@ -146,7 +146,7 @@ class VgpuCensus:
         self.free: dict[str, int] = {}
 
     def count(self, tree: Any) -> None:
-        """Count them, and put first the parents that already have a provider.
+        """Count the vGPUs, and put first the parents that already have a provider.
 
         Under ``max_instances`` Nova keeps only the first parents, and libvirt's
         order is another in each of its runs.

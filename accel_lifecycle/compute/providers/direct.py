@@ -44,7 +44,7 @@ class DirectProviders:
         self._training: dict[PciAddress, frozenset[str]] = {}
 
     def wanted(self, tree: Sequence[Provider]) -> list[Provider]:
-        """Return those that exist, and then those that a card or a record asks for."""
+        """Return the providers that exist, and then any that a card or record needs."""
         inventory, found = self._inventory, [each for each in tree if each.is_direct]
         with logged("list Nova's cards"):
             addresses = {*inventory.direct.read()}
@@ -116,7 +116,7 @@ class DirectProviders:
         exists: bool,
         others: Sequence[Provider],
     ) -> bool:
-        """Delete it if it has neither a card nor a guest. Return whether it is gone."""
+        """Delete a provider with no card and no guest. Return whether it is gone."""
         if capacity.offer or capacity.hold_backs[0].cause is Cause.LEDGER:
             return False
         if any(

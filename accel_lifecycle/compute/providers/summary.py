@@ -39,7 +39,7 @@ class FreeSlots:
         servers: Sequence[str],
         node: int | None = None,
     ) -> 'FreeSlots':
-        """Return those of a card that has one size, and a server for each device."""
+        """Return the free slots of a card of one size, given each device's server."""
         slots = (Slot(size, frozenset({n}), '', node=node) for n in range(total))
         limits = {size: total - reserved - len(servers)}
         taken = frozenset(range(len(servers)))

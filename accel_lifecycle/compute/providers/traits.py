@@ -45,7 +45,7 @@ class ProviderTraits:
         return written
 
     def delete(self, traits: Collection[str]) -> None:
-        """Delete those of ours that no provider has, or each would stay for ever."""
+        """Delete our traits that no provider has, or each would stay for ever."""
         for trait in sorted({*traits} - condition_traits.others(traits) - _SHARED):
             with logged(f'delete the trait {trait}'):
                 self._placement.drop_trait(trait)

@@ -167,7 +167,7 @@ class Vgpus:
         return shares
 
     def _limited(self, verdict: Verdict) -> Verdict:
-        """Return it with any limit, and with what would keep its card off offer."""
+        """Return the verdict with any limit, and what would keep its card off offer."""
         card, keys = verdict.card, {**verdict.keys}
         if not keys:
             return verdict
