@@ -34,7 +34,8 @@ class Failures:
         new = _Failure(int(time.time()) + _FORGET_AFTER, at_device, witness)
         self._recent[parent] = recent = [*self._of(parent), new]
         witnesses = []
-        # The hold-back ends when the oldest failure that justifies it expires.
+        # The hold-back ends when the oldest failure that justifies it expires,
+        # so that one project cannot prolong it.
         for each in reversed(recent) if witness else ():
             witnesses += [each.witness] if each.witness else []
             if blame.is_proven(witnesses, _NEEDED):

@@ -64,7 +64,7 @@ class Provider:
     def sibling(self, card: str) -> 'Provider':
         """Return the same owner's provider for another card of the host."""
         name = self.name.removesuffix(self.card) + card
-        derive = _UUID_FROM_NAME.get(self.kind, cyborgs_provider_uuid)
+        derive = direct_provider_uuid if self.is_direct else cyborgs_provider_uuid
         return Provider(derive(name), name, self.root)
 
 
