@@ -5,7 +5,7 @@ only. After a restart, a server's allocation holds its room instead.
 """
 
 import collections
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 import dataclasses
 import threading
 import time
@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from accel_lifecycle.cloud.placement import Placement, Usage
 from accel_lifecycle.lifecycle.nova_queries import Servers
+from accel_lifecycle.model.allocation import ProviderAllocation
 from accel_lifecycle.model.capacity import Capacity
 from accel_lifecycle.model.claim import Claim
 from accel_lifecycle.model.provider import Provider
@@ -48,6 +49,8 @@ class Occupancy(NamedTuple):
     slot_map: SlotMap
     #: The server and the class of each claim, pending or not.
     holders: list[tuple[str, str]]
+    #: The allocations for which the map has room taken too.
+    allocations: Amounts
 
     @classmethod
     def of(cls, capacity: Capacity, pending: Iterable[PendingClaim]) -> 'Occupancy':
@@ -58,7 +61,7 @@ class Occupancy(NamedTuple):
             if each.provider == capacity.card and not each.is_among(capacity.claims):
                 slot_map = slot_map.holding(each.slot)
                 holders.append((each.server, each.slot.size))
-        return cls(slot_map, holders)
+        return cls(slot_map, holders, {})
 
     @property
     def held(self) -> collections.Counter[str]:
@@ -71,6 +74,15 @@ class Occupancy(NamedTuple):
         that its server has left behind.
         """
         return self.slot_map.expecting_all(allocated - self.held)
+
+    def allocatable(self, *, is_open_to_its_guests: bool) -> collections.Counter[str]:
+        """Return by class what is allocated and what still fits: all but ``reserved``.
+
+        A claim that has lost its allocation counts, so that it can get that back.
+        """
+        room = {size: self.slot_map.room(size) for size in self.slot_map.totals}
+        held = self.held if is_open_to_its_guests else collections.Counter()
+        return (total(self.allocations) | held) + collections.Counter(room)
 
 
 def total(amounts: Amounts) -> collections.Counter[str]:
@@ -114,6 +126,28 @@ class PendingClaims:
             self._usages[provider] = usage = self._placement.usage(provider)
         return usage
 
+    def usage_with(
+        self, server: str, own: ProviderAllocation, holders: Collection[str]
+    ) -> Usage:
+        """Return the provider's allocations as they were when ``own`` was read.
+
+        Every new allocation raises the generation, so the last reading stands if the
+        server's own explains the rise. A deletion raises nothing, so it stands only
+        if it has no other consumer that could have gone unseen.
+
+        :param holders: the servers that have a claim there, pending or not.
+        """
+        self._expire()
+        provider = own.provider
+        if last := self._usages.get(provider):
+            generation = last.generation + (server not in last.amounts)
+            staying = self.staying(provider.card, last.amounts).keys()
+            if own.generation == generation and staying <= {server, *holders}:
+                amounts = {**last.amounts, server: own.resources}
+                self._usages[provider] = usage = Usage(amounts, generation)
+                return usage
+        return self.usage(provider, refresh=True)
+
     def wrote(self, provider: Provider, old: int, new: int) -> None:
         """Note that our own write has changed the provider's generation."""
         if (usage := self._usages.get(provider)) and usage.generation == old:
@@ -143,9 +177,7 @@ class PendingClaims:
         return frozenset(seen | unseen)
 
     def cancel_departure(self, consumer: str) -> None:
-        with self._lock:
-            departures = self._departures.items()
-            self._departures = {k: v for k, v in departures if k[1] != consumer}
+        self._end_departures(lambda each, until: each == consumer)
 
     def awaits_departure(self, provider: Provider) -> bool:
         """Return whether it still has an allocation that Nova is about to delete."""
@@ -178,34 +210,23 @@ class PendingClaims:
     def occupancy(
         self, capacity: Capacity, pending: Sequence[PendingClaim], amounts: Amounts
     ) -> Occupancy:
-        """Return the occupancy, with room taken for the allocations too."""
+        """Return the occupancy, with room taken for the allocations that stay."""
         occupancy = Occupancy.of(capacity, pending)
+        amounts = self.staying(capacity.card, amounts)
         left_behind = self.left_behind(capacity, occupancy.holders, amounts)
         slot_map = occupancy.expecting(total(amounts) - left_behind)
-        return occupancy._replace(slot_map=slot_map)
-
-    def allocatable(
-        self, capacity: Capacity, pending: Sequence[PendingClaim], amounts: Amounts
-    ) -> collections.Counter[str]:
-        """Return by class what is allocated and what still fits: all but ``reserved``.
-
-        A claim that has lost its allocation counts, so that it can get that back.
-        """
-        staying = self.staying(capacity.card, amounts)
-        occupancy = self.occupancy(capacity, pending, staying)
-        slot_map = occupancy.slot_map
-        room = {size: slot_map.room(size) for size in slot_map.totals}
-        held = (
-            occupancy.held if capacity.is_open_to_its_guests else collections.Counter()
-        )
-        return (total(staying) | held) + collections.Counter(room)
+        return Occupancy(slot_map, occupancy.holders, amounts)
 
     def _expire(self) -> None:
-        """End the departures that have had their time, and what was seen before."""
+        now = time.monotonic()
+        self._end_departures(lambda consumer, until: until <= now)
+
+    def _end_departures(self, is_over: Callable[[str, float], bool]) -> None:
+        """End some departures, and forget each usage that would bring one back."""
         with self._lock:
-            now = time.monotonic()
-            over = {key for key, until in self._departures.items() if until <= now}
-            self.forget_usage({card for card, _ in over})
-            self._departures = {
-                key: until for key, until in self._departures.items() if key not in over
-            }
+            departures = self._departures.items()
+            over = {key for key, until in departures if is_over(key[1], until)}
+            for provider, usage in list(self._usages.items()) if over else ():
+                if any((provider.card, each) in over for each in usage.amounts):
+                    self._usages.pop(provider, None)
+            self._departures = {k: until for k, until in departures if k not in over}

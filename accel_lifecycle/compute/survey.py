@@ -10,7 +10,7 @@ from typing import NamedTuple
 from oslo_log import log as logging
 
 from accel_lifecycle import errors
-from accel_lifecycle.cloud.placement import Placement
+from accel_lifecycle.cloud.placement import Placement, Usage
 from accel_lifecycle.compute.pending import (
     Amounts,
     Occupancy,
@@ -234,15 +234,21 @@ class _Survey:
         """Add the card's allocations to its slot map, and compare its traits."""
         occupancy, provider = self._unread.pop(card), self._providers[card]
         try:
-            usage = retries.call(
-                lambda: self._surveyor.pending.usage(provider, refresh=True)
-            )
+            usage = retries.call(lambda: self._usage(provider, occupancy))
             retries.call(lambda: self._narrow(card, self._has_traits_of))
         except errors.CloudError as error:
             LOG.warning('Going by the ledger for %s: %s', provider.name, error)
             self._narrow(card, lambda card, home: False)
         else:
             self._add_allocations(card, occupancy, usage.amounts)
+
+    def _usage(self, provider: Provider, occupancy: Occupancy) -> Usage:
+        pending, allocation = self._surveyor.pending, self._request.allocation
+        for own in (*allocation.cyborg, *allocation.direct) if allocation else ():
+            if own.provider == provider:
+                holders = {server for server, _ in occupancy.holders}
+                return pending.usage_with(self._request.server, own, holders)
+        return pending.usage(provider, refresh=True)
 
     def _has_traits_of(self, card: str, home: str) -> bool:
         """Compare two providers, since a flavor may name a trait added by hand."""

@@ -156,7 +156,10 @@ class Function:
 
         Each switch adds two, its upstream and a downstream port. A VF has its PF's.
         """
-        folders = os.path.realpath(self.path).split('/')[:-1]
+        try:
+            folders = os.readlink(self.path).split('/')[:-1]
+        except OSError:
+            return []
         return list(filter(None, map(self.bus.called, folders)))
 
     @property

@@ -15,6 +15,8 @@ class ProviderAllocation:
     provider: Provider
     resources: Mapping[str, int]
     traits: frozenset[str] = frozenset()
+    #: The provider's generation when this was read from Placement, if it was.
+    generation: int | None = dataclasses.field(default=None, compare=False)
 
     def __str__(self) -> str:
         return f'{_amounts(self.resources)} on {self.provider.name}'

@@ -1,5 +1,6 @@
 """The traits that describe a device in Placement."""
 
+import functools
 import hashlib
 import re
 
@@ -40,6 +41,7 @@ _TWO_WORD_NAME = re.compile(r'(?:GRID|NVIDIA) ([A-Z0-9]+(?:-[A-Z0-9]+)*)')
 _LONGEST_NAME = 200
 
 
+@functools.lru_cache(maxsize=1024)
 def custom(*words: str) -> str:
     """Join words into a valid custom trait or resource class."""
     return re.sub('[^A-Z0-9]+', '_', '_'.join(('CUSTOM', *words)).upper()).strip('_')
@@ -70,6 +72,7 @@ def vgpu_type(name: str) -> str:
     return f'{trait[:_LONGEST_NAME]}__{digest[:8].upper()}'
 
 
+@functools.lru_cache(maxsize=1024)
 def vgpu_class(name: str) -> str:
     """Return the class of a vGPU type in a pool. Two names may give the same."""
     return (VGPU_PREFIX + re.sub('[^A-Z0-9]', '_', name.upper()))[:255]

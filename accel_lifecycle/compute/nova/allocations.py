@@ -78,9 +78,9 @@ class Allocations:
                 # Only a sharing provider, or another host's own, has no parent.
                 self._other_classes.update(resources if uuid == provider.root else ())
             elif provider.is_cyborgs:
-                cyborg.append(self._with_traits(provider, resources))
+                cyborg.append(self._on_card(provider, resources, raw))
             elif provider.is_direct:
-                direct.append(ProviderAllocation(provider, resources))
+                direct.append(self._on_card(provider, resources, raw))
             elif parent := self.vgpu_parent(provider.name):
                 type_id = self.vgpu_type(parent) or self._successors_type(parent)
                 vgpus.append(VgpuAllocation(parent, type_id, resources))
@@ -100,7 +100,7 @@ class Allocations:
         )
         return Allocation(
             cyborg=tuple(
-                self._with_traits(p, amounts)
+                self._on_card(p, amounts, raw)
                 for p, amounts in found
                 if p and p.is_cyborgs
             )
@@ -139,7 +139,7 @@ class Allocations:
     def _root(self) -> str:
         tree = self._driver.provider_tree
         if tree and tree.exists(self.node):
-            return str(tree.data(self.node).uuid)
+            return str(tree.get_provider_uuids(self.node)[0])
         # Guests are resumed after a host reboot before Nova has built its tree.
         return next((p.uuid for p in self._placement.providers(name=self.node)), '')
 
@@ -169,10 +169,12 @@ class Allocations:
         except errors.StateError:
             return ()
 
-    def _with_traits(
-        self, provider: Provider, resources: Mapping[str, int]
+    def _on_card(
+        self, provider: Provider, resources: Mapping[str, int], raw: Mapping[str, Any]
     ) -> ProviderAllocation:
-        return ProviderAllocation(provider, resources, self._placement.traits(provider))
+        traits = self._placement.traits(provider) if provider.is_cyborgs else ()
+        generation = raw[provider.uuid].get('generation')
+        return ProviderAllocation(provider, resources, frozenset(traits), generation)
 
 
 def _accelerators(raw: Mapping[str, Any]) -> dict[str, dict[str, int]]:

@@ -26,7 +26,7 @@ class TreeInventory:
         self._tree = tree
         self._node = node
         self._allocations = allocations
-        names = (tree.data(uuid).name for uuid in tree.get_provider_uuids(node))
+        names = (tree.data(uuid).name for uuid in _below(tree, node))
         self._vgpu_providers = {
             parent: name for name in names if (parent := allocations.vgpu_parent(name))
         }
@@ -71,6 +71,11 @@ class TreeInventory:
         return sum(each['reserved'] for each in inventories.values())
 
 
+def _below(tree: Any, node: str) -> list[str]:
+    """Return the UUIDs below the host's own provider, whose data is slow to copy."""
+    return list(tree.get_provider_uuids(node)[1:])
+
+
 def forget_our_providers(
     tree: Any, cache: Any, node: str, is_taken_over: Callable[[str], bool]
 ) -> None:
@@ -83,7 +88,7 @@ def forget_our_providers(
     """
     if not cache.exists(node):
         return
-    for uuid in tree.get_provider_uuids(node):
+    for uuid in _below(tree, node):
         provider = tree.exists(uuid) and Provider(uuid, tree.data(uuid).name, '')
         if provider and (
             provider.kind is not ProviderKind.OTHER or is_taken_over(provider.name)

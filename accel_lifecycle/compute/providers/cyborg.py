@@ -151,7 +151,7 @@ class CyborgPass:
         capacity: Capacity,
         current: Inventories,
         amounts: Callable[[], Amounts],
-        of_a_pool: Callable[[], Mapping[str, int]],
+        of_a_pool: Mapping[str, int],
     ) -> tuple[Mapping[str, int], Mapping[str, int]]:
         """Return the total of each class, and how much of it is allocatable.
 
@@ -163,7 +163,7 @@ class CyborgPass:
             used = total(amounts())
             kept = {name: totals[name] for name in totals if used[name]}
             theirs = {name: totals[name] for name in reported}
-            return {**kept, **capacity.slot_map.totals, **theirs}, of_a_pool()
+            return {**kept, **capacity.slot_map.totals, **theirs}, of_a_pool
         least = self._least(provider, capacity)
         if least and not capacity.allocatable and len(current) > 1:
             # A pool that is closed keeps open only what its reverts need.

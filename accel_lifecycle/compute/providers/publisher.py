@@ -1,6 +1,6 @@
 """Writes the traits and inventories of direct providers, and of Cyborg's."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 import functools
 import threading
 from typing import NamedTuple
@@ -300,9 +300,13 @@ class Publisher:
             usage = usage or self._pending.usage(provider)
             return usage.amounts
 
-        def allocatable() -> Mapping[str, int]:
-            return self._pending.allocatable(capacity, pending, amounts())
-
+        # Cyborg's fixed and closed cards mostly do without a reading of Placement.
+        is_read = not cyborg or (capacity.slot_map and capacity.allocatable)
+        allocations = amounts() if is_read else {}
+        occupancy = self._pending.occupancy(capacity, pending, allocations)
+        allocatable = occupancy.allocatable(
+            is_open_to_its_guests=capacity.is_open_to_its_guests
+        )
         if cyborg:
             own = seen.traits
             figures = cyborg.figures(
@@ -310,11 +314,8 @@ class Publisher:
             )
         else:
             own = self._direct.traits(capacity, seen.traits)
-            figures = _totals(capacity, seen.inventories, amounts), allocatable()
-        is_open = capacity.slot_map and capacity.allocatable
-        staying = self._pending.staying(provider.card, amounts() if is_open else {})
-        occupancy = self._pending.occupancy(capacity, pending, staying)
-        self._summary.note(provider.uuid, FreeSlots.of(capacity, occupancy, staying))
+            figures = _totals(capacity, seen.inventories, allocations), allocatable
+        self._summary.note(provider.uuid, FreeSlots.of(capacity, occupancy))
         shown = provider_traits.showing(capacity, own, servers)
         return _Wanted(_reserving(*figures, seen.inventories), shown, usage)
 
@@ -353,13 +354,13 @@ class Publisher:
 
 
 def _totals(
-    capacity: Capacity, current: Inventories, amounts: Callable[[], Amounts]
+    capacity: Capacity, current: Inventories, amounts: Amounts
 ) -> Mapping[str, int]:
     """Return a direct provider's totals. Placement drops no class that is in use."""
     totals = {name: each['total'] for name, each in current.items()}
     if not capacity.slot_map:
         return totals
-    used = total(amounts())
+    used = total(amounts)
     totals = {n: totals[n] for n in totals if used[n]} | {**capacity.slot_map.totals}
     if capacity.offer and capacity.offer.default_size:
         # Those of an earlier default may be smaller, and so more than fit now.

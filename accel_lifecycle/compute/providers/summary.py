@@ -20,15 +20,13 @@ class FreeSlots:
     consumers: Collection[str]
 
     @classmethod
-    def of(
-        cls, capacity: Capacity, occupancy: Occupancy, consumers: Collection[str]
-    ) -> 'FreeSlots':
+    def of(cls, capacity: Capacity, occupancy: Occupancy) -> 'FreeSlots':
         if not capacity.slot_map:
             size, servers = capacity.resource_class, [c.server for c in capacity.claims]
             node = capacity.offer.node if capacity.offer else None
             return cls.fixed(size, capacity.total, capacity.reserved, servers, node)
         holders = (server for server, _ in occupancy.holders)
-        return cls(occupancy.slot_map, {*consumers, *holders})
+        return cls(occupancy.slot_map, {*occupancy.allocations, *holders})
 
     @classmethod
     def fixed(

@@ -10,7 +10,7 @@ from accel_lifecycle.tests.functional.kinds import T4, TYPE, VGPU_SPEC
 SIDE = f'{__package__}.cyborg_side'
 # Both Cyborg's driver and ours give the card this trait.
 GROUP = {'resources:VGPU': '1', 'trait:CUSTOM_NVIDIA_1EB8_T4_4C': 'required'}
-ROUNDS = 41
+ROUNDS = 101
 
 
 def measure(cloud):
@@ -39,7 +39,7 @@ def measure(cloud):
     yield from compare("Cyborg's vGPU", cloud, [flavor] * 2, pair)
 
 
-def compare(name, cloud, flavors, pair):
+def compare(name, cloud, flavors, pair, most=1.05):
     def clock():
         return time.process_time() + cloud.cyborg.run(f'{SIDE}:cpu_seconds')
 
@@ -61,5 +61,5 @@ def compare(name, cloud, flavors, pair):
     timers = [functools.partial(sampling.cpu_ms, each, clock) for each in cycles]
     costs = sampling.in_turns(ROUNDS, *timers)
     name = f'Boot and delete, {name}'
-    yield rows.Row(name, 'ms', *costs, rows.times_at_most(1.05))
+    yield rows.Row(name, 'ms', *costs, rows.times_at_most(most))
     yield rows.Row(f'{name}: Placement and Cyborg', 'calls', *map(calls, cycles))

@@ -8,7 +8,7 @@ from accel_lifecycle.tests.bench import boot, rows, sampling, servers
 from accel_lifecycle.tests.functional import kinds
 from accel_lifecycle.tests.functional.kinds import OTHER_T4, SMALL, T4, TYPE
 
-ROUNDS = 11
+ROUNDS = 31
 
 
 def measure(cloud):
@@ -21,7 +21,7 @@ def measure(cloud):
     )
     flavors = [cloud.create_flavor({f'resources:{c}': '1'}) for c in ('VGPU', SMALL)]
     both = cloud, flavors, [stock, pool]
-    yield from boot.compare("a pool's empty card against Nova's vGPU", *both)
+    yield from boot.compare("a pool's empty card against Nova's vGPU", *both, 1.08)
 
     cloud.placement.tap.forget_calls()
     cloud.boot(flavors[1], pool)

@@ -4,6 +4,7 @@ from concurrent import futures
 import dataclasses
 import gc
 import multiprocessing
+import operator
 import statistics
 import time
 import tracemalloc
@@ -12,12 +13,20 @@ from accel_lifecycle.tests.bench import rows
 
 
 def in_turns(rounds, *sides):
-    """The median of each side's results. They take turns, in alternating order."""
+    """The first side's median result, and each other's by its median ratio to that.
+
+    They take turns, in alternating order. A machine's speed drifts less within a
+    turn than between turns, so each ratio is taken within one.
+    """
     results = {side: [] for side in sides}
     for number in range(rounds):
         for side in reversed(sides) if number % 2 else sides:
             results[side].append(side())
-    return [statistics.median(each) for each in results.values()]
+    first = results[sides[0]]
+    return [
+        statistics.median(first) * statistics.median(map(operator.truediv, each, first))
+        for each in results.values()
+    ]
 
 
 def cpu_ms(function, clock=time.process_time):
