@@ -1,4 +1,7 @@
-"""Implements the public queries and commands."""
+"""Implements the public queries and commands.
+
+A method imports what it alone needs, so that ``status`` and ``who`` start quickly.
+"""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 import contextlib
@@ -8,11 +11,7 @@ from typing import Literal
 
 from accel_lifecycle import errors
 from accel_lifecycle.api import _results as results
-from accel_lifecycle.api._audit import auditor, comparison, lost_handles
-from accel_lifecycle.api._drain import drains, migrations
-from accel_lifecycle.api._handover import adopt
-from accel_lifecycle.api._handover.abandon import Departure
-from accel_lifecycle.api._plan import capacity, proposals, requests, why
+from accel_lifecycle.api._audit import auditor, comparison
 from accel_lifecycle.api._read import (
     bundles,
     holder_records,
@@ -30,6 +29,7 @@ from accel_lifecycle.cloud.clients import Connection
 from accel_lifecycle.conf import files
 from accel_lifecycle.conf.settings import Settings
 from accel_lifecycle.host import processes
+from accel_lifecycle.model.address import spellings
 
 
 class Inspector:
@@ -141,6 +141,8 @@ class Inspector:
         :param kind: which of these ``subject`` names. They are tried in that order.
         :param project: whose unified limits to check. A server's own by default.
         """
+        from accel_lifecycle.api._plan import requests, why
+
         reader = self._reader()
         request = cause = None
         try:
@@ -173,6 +175,8 @@ class Inspector:
             server whose migration just ended, are not reported until then either.
         :param gone: the hosts that will never return. What they have left is fixable.
         """
+        from accel_lifecycle.api._audit import lost_handles
+
         _check_age(min_age)
         reader = self._reader(gone)
         snapshot = _snapshot(reader, None if host is None else reader.nodes_of(host))
@@ -204,6 +208,8 @@ class Inspector:
 
     def capacity(self, *, by_host: bool = False) -> results.Capacity:
         """Count how many more of each size and flavor can start, by zone or host."""
+        from accel_lifecycle.api._plan import capacity
+
         return capacity.read(self._reader(), by_host)
 
     def usage(self, project: str | None = None) -> results.Usage:
@@ -219,6 +225,8 @@ class Inspector:
 
     def flavors(self) -> list[results.Proposal]:
         """Propose a flavor for each thing that the cards can sell."""
+        from accel_lifecycle.api._plan import proposals
+
         return list(proposals.propose(self._reader(), None))
 
     def create_flavors(
@@ -229,6 +237,8 @@ class Inspector:
         :param vcpus: for each device, as is ``ram``, in MiB. ``disk`` is in GiB.
         :param private: let only the caller's project see them, as NAME-private.
         """
+        from accel_lifecycle.api._plan import proposals
+
         if min(vcpus, ram) < 1 or disk < 0:
             raise errors.ConfigError(
                 'Give at least 1 vCPU and 1 MiB, and a disk of 0 or more.'
@@ -250,6 +260,8 @@ class Inspector:
         :param address: a card's, or the name of a provider.
         :param replace: give the reason also to a card that is drained for another.
         """
+        from accel_lifecycle.api._drain import drains
+
         reason = drains.check_reason(reason)
         cards = drains.Drains(self._reader(about=[host]))
         targets = cards.targets(host, address)
@@ -259,6 +271,8 @@ class Inspector:
 
     def undrain(self, host: str, address: str | None = None) -> list[results.Order]:
         """Undo :meth:`drain` or Cyborg's disable. A faulty card gets a trial."""
+        from accel_lifecycle.api._drain import drains
+
         cards = drains.Drains(self._reader(about=[host]))
         return list(cards.each(cards.undrain, cards.targets(host, address)))
 
@@ -277,6 +291,8 @@ class Inspector:
         :param dry_run: only say whether and where each can move.
         :param timeout: the seconds for which to wait for each.
         """
+        from accel_lifecycle.api._drain import drains, migrations
+
         _check_timeout(timeout)
         # Only its own timeout applies, since a move takes minutes.
         cloud = Cloud(self._connection, self._progress) if self._connection else None
@@ -287,6 +303,8 @@ class Inspector:
 
     def adopt(self, host: str | None = None) -> results.Adoption:
         """Plan the way from Nova's own vGPUs and passthrough, for all hosts or one."""
+        from accel_lifecycle.api._handover import adopt
+
         return adopt.plan(Reader(self._cloud(), None), host)
 
     def abandon(self, host: str, *, dry_run: bool = False) -> results.Abandonment:
@@ -294,10 +312,14 @@ class Inspector:
 
         Call it again after dealing with what was in the way.
         """
+        from accel_lifecycle.api._handover.abandon import Departure
+
         return Departure(Reader(self._cloud(), None), host).run(dry_run)
 
     def cancel_abandon(self, host: str) -> results.Abandonment:
         """Undo :meth:`abandon`, on a host that still runs our driver."""
+        from accel_lifecycle.api._handover.abandon import Departure
+
         return Departure(Reader(self._cloud(), None), host).cancel()
 
     def _reader(
@@ -336,7 +358,7 @@ def _snapshot(
 def _picked(
     snapshot: Snapshot, holds: Sequence[HolderRecord], subject: str
 ) -> list[HolderRecord]:
-    wanted = drains.spellings(subject)
+    wanted = spellings(subject)
 
     cards = {rp.name: bundles.addresses(snapshot, rp) for rp in snapshot.providers}
 

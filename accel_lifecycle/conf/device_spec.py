@@ -13,7 +13,6 @@ from typing import Any
 import unicodedata
 
 import os_resource_classes
-import os_traits
 
 from accel_lifecycle import errors
 from accel_lifecycle.model import traits as trait_names
@@ -380,6 +379,9 @@ def _resource_class(value: object) -> str:
 
 
 def _traits(value: object) -> tuple[str, ...]:
+    # It is slow to import, and few lines have traits.
+    import os_traits
+
     return tuple(_placement_name(t, os_traits.get_traits()) for t in _texts(value))
 
 

@@ -1,5 +1,6 @@
 """PCI addresses, and the patterns that select them."""
 
+import contextlib
 import dataclasses
 import fnmatch
 import functools
@@ -42,6 +43,15 @@ class PciAddress(NamedTuple):
     def hex_fields(self) -> tuple[str, ...]:
         """Return the domain, bus, slot and function, as sysfs spells them."""
         return tuple(re.split('[:.]', str(self)))
+
+
+def spellings(name: str) -> set[str]:
+    """Return the name, and each PCI address that it may spell."""
+    found = {name, name.lower()}
+    for text in (name, f'0000:{name}'):
+        with contextlib.suppress(ValueError):
+            found.add(str(PciAddress.parse(text)))
+    return found
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 import dataclasses
 import enum
-from functools import cached_property, lru_cache
+from functools import cached_property
 import re
 from typing import Literal
 import uuid
@@ -76,12 +76,10 @@ def kind_by_uuid(provider: str) -> ProviderKind:
     return _BY_VERSION.get(provider[14:15], ProviderKind.OTHER)
 
 
-@lru_cache(maxsize=1024)
 def cyborgs_provider_uuid(name: str) -> str:
     return str(uuid.uuid3(uuid.NAMESPACE_DNS, name))
 
 
-@lru_cache(maxsize=1024)
 def direct_provider_uuid(name: str) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_DNS, f'{name}.accel-lifecycle'))
 

@@ -12,7 +12,7 @@ from accel_lifecycle.api._read.records import ProviderRecord
 from accel_lifecycle.api._results import BadName, Order
 from accel_lifecycle.cloud.cyborg import Cyborg
 from accel_lifecycle.model import condition_traits, traits
-from accel_lifecycle.model.address import PciAddress
+from accel_lifecycle.model.address import spellings
 from accel_lifecycle.model.condition import MAX_REASON, Condition, State, drain_reason
 from accel_lifecycle.model.provider import Provider, ProviderKind
 
@@ -43,15 +43,6 @@ class Target:
             outcome=outcome,
             detail=detail,
         )
-
-
-def spellings(name: str) -> set[str]:
-    """Return the name, and each PCI address that it may spell."""
-    found = {name, name.lower()}
-    for text in (name, f'0000:{name}'):
-        with contextlib.suppress(ValueError):
-            found.add(str(PciAddress.parse(text)))
-    return found
 
 
 def check_reason(reason: str) -> str:
