@@ -29,6 +29,23 @@ class AlreadyBound(errors.CloudError):
     """The server has a set of ARQs, and Cyborg allows only one."""
 
 
+def arq_fields(data: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the fields of an :class:`Arq`, from Cyborg's JSON for it."""
+    handle = None
+    if (data.get('state') or BOUND) == BOUND and data.get('attach_handle_type'):
+        handle = Handle(
+            {str(k): str(v) for k, v in data['attach_handle_info'].items()},
+            data['attach_handle_type'],
+            data.get('attach_handle_uuid') or '',
+        )
+    return {
+        'uuid': data['uuid'],
+        'provider': data.get('device_rp_uuid') or '',
+        'group': data.get('device_profile_group_id') or 0,
+        'handle': handle,
+    }
+
+
 @dataclasses.dataclass(frozen=True)
 class ArqRecord:
     """An ARQ as Cyborg has it now."""
@@ -42,22 +59,9 @@ class ArqRecord:
 
     @classmethod
     def parse(cls, data: Mapping[str, Any]) -> 'ArqRecord':
-        state = data.get('state') or BOUND
-        handle = None
-        if state == BOUND and data.get('attach_handle_type'):
-            handle = Handle(
-                {str(k): str(v) for k, v in data['attach_handle_info'].items()},
-                data['attach_handle_type'],
-                data.get('attach_handle_uuid') or '',
-            )
         return cls(
-            Arq(
-                uuid=data['uuid'],
-                provider=data.get('device_rp_uuid') or '',
-                group=data.get('device_profile_group_id') or 0,
-                handle=handle,
-            ),
-            state,
+            Arq(**arq_fields(data)),
+            data.get('state') or BOUND,
             data.get('instance_uuid') or '',
             data.get('device_profile_name') or '',
             data.get('hostname') or '',

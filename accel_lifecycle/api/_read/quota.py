@@ -46,7 +46,8 @@ def holdings(cloud: Cloud, snapshot: Snapshot, project: str | None) -> list[Hold
         )
         for name, amount in hold.rp.amounts.get(hold.consumer, {}).items():
             used[key := (owner.project if owner else '', name)] += amount
-            servers[key] |= {hold.server} & snapshot.servers.keys()
+            if hold.server in snapshot.servers:
+                servers[key].add(hold.server)
     limits = None
     with snapshot.unchecked.attempt(cloud.keystone, 'limits', False):
         limits = Limits(cloud, {})

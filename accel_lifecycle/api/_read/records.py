@@ -413,7 +413,7 @@ class Arq(claim.Arq):
     @classmethod
     def parse(cls, data: Mapping[str, Any]) -> 'Arq':
         return cls(
-            **vars(cyborg.ArqRecord.parse(data).arq),
+            **cyborg.arq_fields(data),
             state=data['state'],
             # Only an ARQ that says so has no server.
             server=data['instance_uuid'] or '',
@@ -457,4 +457,6 @@ def last_change(data: Mapping[str, Any]) -> float | None:
 def timestamp(text: str) -> float:
     """Parse a time into seconds since the epoch. One with no zone is in UTC."""
     moment = datetime.datetime.fromisoformat(text)
-    return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
+    return (
+        moment if moment.tzinfo else moment.replace(tzinfo=datetime.UTC)
+    ).timestamp()
