@@ -189,7 +189,7 @@ class Function:
         members = self.bus.named([*{*names, str(self.address)}])
         return [member for member in members if not member.is_bridge]
 
-    @property
+    @cached_property
     def slot_mates(self) -> list['Function']:
         """Return the other functions of its slot, virtual ones aside."""
         others = (self.bus[self.address._replace(function=n)] for n in range(8))

@@ -40,8 +40,7 @@ def root_port_errors(function: Function) -> int | None:
     After a fatal error Linux does not read the card, whose own count stays as it was.
     """
     card = function.physfn or function
-    above = os.path.realpath(card.path).split('/')[:-1]
-    ports = (port for name in reversed(above) for port in card.bus.named([name]))
+    ports = reversed(card.ancestors)
     with contextlib.suppress(errors.SysfsError):
         if root := next((port for port in ports if port.has(_RECEIVED)), None):
             own = {card, *card.slot_mates}

@@ -47,6 +47,8 @@ class Facts:
 
     def taken_handles(self, offer: Offer) -> list[str]:
         """Return the ARQs that still have a handle of the card, but no allocation."""
+        if not self.content.bindings:
+            return []
         provider = cyborgs_provider_uuid(provider_name(self.host, offer.address))
         unallocated = self.subjects(Cause.TAKEN_HANDLE)
         return [
