@@ -8,7 +8,7 @@ from nova.virt.libvirt import config as vconfig
 from nova.virt.libvirt import driver as nova_driver
 
 from accel_lifecycle import errors
-from accel_lifecycle.host import bounded, domains
+from accel_lifecycle.host import bounded, domains, udev
 from accel_lifecycle.lifecycle import retries
 from accel_lifecycle.model.address import PciAddress
 from accel_lifecycle.model.device import Device, Domain
@@ -50,6 +50,7 @@ class Libvirt:
         self._version: tuple[int, ...] = ()
         # The mdevs that libvirt is creating, whether or not we still wait for that.
         self._starting: list[str] = []
+        self.own_events = udev.OwnEvents()
 
     def domains(self) -> list[Domain]:
         return self._call('list the domains', lambda: list(self._domains()))
@@ -89,7 +90,8 @@ class Libvirt:
             finally:
                 self._starting.remove(device.uuid)
 
-        self._call(f'create {device}', start)
+        with self.own_events.causing(device.uuid, 'add', 'bind'):
+            self._call(f'create {device}', start)
 
     def _create(self, parent: str, device: Device) -> None:
         if self._autostart and not device.partition:
@@ -125,7 +127,8 @@ class Libvirt:
                 if (found := self._find(device)) is not None and found.isActive():
                     found.destroy()
 
-        self._call(f'remove {device}', destroy)
+        with self.own_events.causing(device.uuid, 'unbind', 'remove'):
+            self._call(f'remove {device}', destroy)
 
     def detach(self, address: PciAddress) -> None:
         self._call(f'detach {address}', lambda: self._function(address).dettach())
