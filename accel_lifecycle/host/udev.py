@@ -23,7 +23,7 @@ class OwnEvents:
 
     def __init__(self) -> None:
         # Each has an action and a device's name. A service may never hear any.
-        self._expected: collections.deque[tuple[str, str]] = collections.deque((), 256)
+        self._expected = collections.deque[tuple[str, str]](maxlen=256)
 
     @contextlib.contextmanager
     def causing(self, device: str, *actions: str) -> Iterator[None]:

@@ -457,6 +457,6 @@ def last_change(data: Mapping[str, Any]) -> float | None:
 def timestamp(text: str) -> float:
     """Parse a time into seconds since the epoch. One with no zone is in UTC."""
     moment = datetime.datetime.fromisoformat(text)
-    return (
-        moment if moment.tzinfo else moment.replace(tzinfo=datetime.UTC)
-    ).timestamp()
+    if not moment.tzinfo:
+        moment = moment.replace(tzinfo=datetime.UTC)
+    return moment.timestamp()
