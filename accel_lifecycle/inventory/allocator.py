@@ -69,31 +69,19 @@ class _Option(NamedTuple):
     assignments: list[Assignment]
 
 
-def choose(
+def best(
     slot_maps: Mapping[str, SlotMap],
     demands: Sequence[Demand],
     affinity: Affinity | None = None,
-    *,
     isolate: bool = False,
     contested: Collection[str] = (),
-) -> list[Assignment] | None:
-    """Return an assignment for each demand, or None if they do not all fit.
+) -> Choice | None:
+    """Return an assignment for each demand and their cost, or None if some do not fit.
 
     :param isolate: demands that have different homes get different providers.
     :param contested: the providers to pass over where another is just as good.
     """
-    choice = best(slot_maps, demands, affinity or Affinity(), isolate, contested)
-    return choice.assignments if choice else None
-
-
-def best(
-    slot_maps: Mapping[str, SlotMap],
-    demands: Sequence[Demand],
-    affinity: Affinity,
-    isolate: bool,
-    contested: Collection[str],
-) -> Choice | None:
-    """Do as :func:`choose`, and give the cost too."""
+    affinity = affinity or Affinity()
     return _Search(slot_maps, demands, affinity, isolate, contested).best()
 
 

@@ -138,7 +138,7 @@ class Host:
         if flavor.size:
             cards = frozenset([on] if on else self.slot_maps)
             demand = allocator.Demand(flavor.size, flavor.amount, min(cards), cards)
-            (assignment,) = allocator.choose(self.slot_maps, [demand])
+            (assignment,) = allocator.best(self.slot_maps, [demand]).assignments
         self.guests[server] = flavor, assignment
         self._count(flavor, assignment, 1)
         return self

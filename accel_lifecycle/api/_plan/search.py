@@ -152,7 +152,7 @@ class Search:
             for group, own in zip(request.groups, options, strict=True)
             for size, amount in group.resources.items()
         ]
-        return Chance.SURE if allocator.choose(slot_maps, demands) else Chance.NONE
+        return Chance.SURE if allocator.best(slot_maps, demands) else Chance.NONE
 
     def _fragments(self, closed: Collection[str]) -> Iterator[tuple[str, str]]:
         snapshot = self._snapshot

@@ -19,6 +19,11 @@ SIZES = {'whole': 1, 'half': 2, 'third': 3}
 NODES = st.sampled_from([0, 1, 2, None])
 
 
+def assignments_of(*args, **kwargs):
+    choice = allocator.best(*args, **kwargs)
+    return choice and choice.assignments
+
+
 def card(name, size=None, used=0, node=0):
     slots = tuple(
         Slot(each, frozenset({cell}), name, each, node, name)
@@ -120,7 +125,7 @@ class BruteForceTest(testtools.TestCase):
     def test_it_finds_a_legal_choice_on_the_fewest_nodes_if_there_is_one(self, case):
         slot_maps, demands, isolate = case
         possible = list(every_choice(slot_maps, demands, isolate))
-        assignments = allocator.choose(slot_maps, demands, isolate=isolate)
+        assignments = assignments_of(slot_maps, demands, isolate=isolate)
         self.assertEqual(bool(possible), assignments is not None)
         if assignments:
             self.assertIn([tuple(assignment) for assignment in assignments], possible)
@@ -149,7 +154,7 @@ class BruteForceTest(testtools.TestCase):
                 for s in SIZES
             ]
 
-        if assignments := allocator.choose(slot_maps, [demand]):
+        if assignments := assignments_of(slot_maps, [demand]):
             self.assertEqual(
                 max(map(room, every_choice(slot_maps, [demand]))), room(assignments)
             )
@@ -169,7 +174,7 @@ class BruteForceTest(testtools.TestCase):
         spans = [span for span in spans if span <= allowed.get(policy, span)]
 
         affinity = Affinity(frozenset({0}), policy, frozenset({0, 1}))
-        assignments = allocator.choose(slot_maps, demands, affinity)
+        assignments = assignments_of(slot_maps, demands, affinity)
 
         self.assertEqual(bool(spans), assignments is not None)
         if assignments:
@@ -243,7 +248,7 @@ def partitioned_cards(draw):
 class PlacementsTest(testtools.TestCase):
     def choose(self, slot_map, sizes):
         demands = [Demand(size, 1, 'card', frozenset({'card'})) for size in sizes]
-        assignments = allocator.choose({'card': slot_map}, demands)
+        assignments = assignments_of({'card': slot_map}, demands)
         return assignments and tuple(
             slot for assignment in assignments for slot in assignment.slots
         )
@@ -279,7 +284,7 @@ class PlacementsTest(testtools.TestCase):
 
 class ExampleTest(testtools.TestCase):
     def cards(self, slot_map, amount):
-        (assignment,) = allocator.choose(
+        (assignment,) = assignments_of(
             {'x': slot_map}, [Demand('gpu', amount, 'x', frozenset('x'))]
         )
         return sorted(int(slot.card[1:]) for slot in assignment.slots)
@@ -294,7 +299,7 @@ class ExampleTest(testtools.TestCase):
 
     def test_among_equals_the_allocation_stays(self):
         slot_maps = {name: card(name) for name in 'abc'}
-        (assignment,) = allocator.choose(
+        (assignment,) = assignments_of(
             slot_maps, [Demand('half', 1, 'b', frozenset(slot_maps))]
         )
         self.assertEqual('b', assignment.provider)
@@ -303,4 +308,4 @@ class ExampleTest(testtools.TestCase):
         slot_maps = {f'{n:02}': card(f'{n:02}') for n in range(16)}
         sizes = ['whole'] * 15 + ['half', 'third']
         demands = [Demand(size, 1, '00', frozenset(slot_maps)) for size in sizes]
-        self.assertIsNone(allocator.choose(slot_maps, demands))
+        self.assertIsNone(assignments_of(slot_maps, demands))

@@ -43,7 +43,7 @@ def choose(gpus, nics, amounts, *, apart=False, affinity=None):
         amount, names = amounts[size == 'nic'], frozenset(groups)
         parts = [1] * amount if apart else [amount][:amount]
         demands += [Demand(size, part, min(names), names) for part in parts]
-    found = allocator.choose(slot_maps, demands, affinity)
+    found = allocator.best(slot_maps, demands, affinity).assignments
     chosen = collections.defaultdict(list)
     for demand, assignment in zip(demands, found, strict=True):
         assert {slot.size for slot in assignment.slots} == {demand.size}
