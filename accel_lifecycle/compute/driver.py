@@ -30,7 +30,7 @@ from accel_lifecycle.compute.nova import (
 from accel_lifecycle.compute.nova.components import Components
 from accel_lifecycle.compute.nova.requests import Start, flavor_of
 from accel_lifecycle.compute.operations import OperationKind
-from accel_lifecycle.host import udev
+from accel_lifecycle.host import libvirt_client, udev
 from accel_lifecycle.host.watcher import Watcher
 from accel_lifecycle.lifecycle import retries
 from accel_lifecycle.lifecycle.retries import logged
@@ -170,7 +170,7 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
         # Nova lists mdevs and then looks each up. A release may land in between.
         found = []
         for name in self._host.list_mediated_devices() or ():
-            with hypervisor.unless_gone('VIR_ERR_NO_NODE_DEVICE'):
+            with libvirt_client.unless_gone(driver.libvirt):
                 found.append(self._get_mediated_device_information(name))
         return [each for each in found if not types or each['type'] in types]
 
@@ -315,7 +315,7 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
                     retries.call(lambda: self._accel_attach_missing_mdevs(guest))
 
     def _accel_attach_missing_mdevs(self, guest: Any) -> None:
-        with hypervisor.as_our_error('attach the mdevs'):
+        with libvirt_client.as_our_error('attach the mdevs'):
             attached, defined = (
                 self._get_mdevs_from_guest_config(
                     guest.get_xml_desc(dump_inactive=flag)

@@ -61,11 +61,14 @@ class OperationKind(enum.StrEnum):
     FINISHED_LIVE_MIGRATION = 'a live migration'
     FAILED_LIVE_MIGRATION = 'a failed live migration'
 
+    @property
+    def is_refusable(self) -> bool:
+        """Return whether a refusal strands no guest. A resize is asked beforehand."""
+        return self in (OperationKind.SPAWN, OperationKind.LIVE_MIGRATION)
+
 
 # In these, the host chooses the server's cards.
 _ARRIVALS = (OperationKind.SPAWN, OperationKind.MOVE, OperationKind.LIVE_MIGRATION)
-# A refusal strands no guest in these. A resize is asked before its guest stops.
-_REFUSABLE = (OperationKind.SPAWN, OperationKind.LIVE_MIGRATION)
 # After these, a server that has no domain has left. After any other, Nova is asked.
 _DEPARTURES = (
     OperationKind.SPAWN,
@@ -152,7 +155,7 @@ class Operations:
             held = self.claims.held_by(request.server)
             theirs = [c for c in held if c.owner is ClaimOwner.OTHER]
             self.claims.give_up(request.server, theirs)
-        is_new = operation.kind in _REFUSABLE
+        is_new = operation.kind.is_refusable
         with self.claims.claiming(request.server, request.project_id, is_new=is_new):
             return self._claim(operation, request)
 
@@ -258,7 +261,7 @@ class Operations:
                     has_made_room = True
 
     def _select(self, operation: Operation, request: Request) -> Request:
-        if request.allocation and operation.kind in _REFUSABLE:
+        if request.allocation and operation.kind.is_refusable:
             self.selector.check_fixed(request.allocation)
         was_rewritten = operation.may_be_rewritten
         # An error may hide a rewrite that Placement has taken.

@@ -1,19 +1,16 @@
 """Makes mdevs and the throwaway guest through libvirt. None of them is ever defined."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 import contextlib
 import importlib
 import platform
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 from xml.sax.saxutils import quoteattr
 
 from accel_lifecycle import errors
 from accel_lifecycle.devices.base import Hypervisor
-from accel_lifecycle.host import bounded, domains
-from accel_lifecycle.model.address import PciAddress
+from accel_lifecycle.host import bounded, domains, libvirt_client
 from accel_lifecycle.model.device import Device, Domain, Hostdev
-
-T = TypeVar('T')
 
 # libvirt destroys such a domain when its client's connection ends, as with kill -9.
 _AUTODESTROY = 2
@@ -88,21 +85,19 @@ def connect(timeout: float, virt_type: str) -> Iterator[Guests]:
             bounded.call(connection.close, timeout)
 
 
-class _Libvirt:
+class _Libvirt(libvirt_client.Client):
     def __init__(
         self, module: Any, connection: Any, timeout: float, virt_type: str
     ) -> None:
-        self._module, self._connection = module, connection
-        self._timeout, self._is_kvm = timeout, virt_type != 'qemu'
-        # What libvirt is still creating, whether or not we wait for that.
-        self._starting: set[str] = set()
+        super().__init__(module, lambda: connection, timeout)
+        self._connection, self._is_kvm = connection, virt_type != 'qemu'
 
     def domains(self) -> list[Domain]:
         """Return the domains, and of each that runs also what it will next start as."""
 
         def read() -> Iterator[Domain]:
             for domain in self._connection.listAllDomains(0):
-                with self._unless_gone():
+                with libvirt_client.unless_gone(self._module):
                     is_running = bool(domain.isActive())
                     yield domains.parse(domain.XMLDesc(0), is_running)
                     if is_running and domain.isPersistent():
@@ -110,15 +105,8 @@ class _Libvirt:
 
         return self._call('list the domains', lambda: list(read()))
 
-    def version(self) -> tuple[int, ...]:
-        number = self._call('tell its version', self._connection.getLibVersion)
-        return domains.split_version(number)
-
-    def knows_mdev(self, device: Device) -> bool:
-        return self._call(f'look up {device}', lambda: self._find(device) is not None)
-
     def start_mdev(self, device: Device) -> None:
-        parent = _name(PciAddress.parse(device.parent))
+        parent = libvirt_client.node_device_name(device.parent)
         xml = _NODE_DEVICE.format(parent, quoteattr(device.type_id), device.uuid)
 
         def create() -> None:
@@ -129,20 +117,6 @@ class _Libvirt:
 
     def undefine_mdev(self, device: Device) -> None:
         self._check_created(device.uuid)
-
-    def destroy_mdev(self, device: Device) -> None:
-        def destroy() -> None:
-            with self._unless_gone():
-                if (found := self._find(device)) is not None:
-                    found.destroy()
-
-        self._call(f'remove {device}', destroy)
-
-    def detach(self, address: PciAddress) -> None:
-        self._call(f'detach {address}', lambda: self._function(address).dettach())
-
-    def reattach(self, address: PciAddress) -> None:
-        self._call(f'reattach {address}', lambda: self._function(address).reAttach())
 
     def start(
         self, server: str, mdevs: Sequence[str], hostdevs: Sequence[Hostdev]
@@ -173,19 +147,11 @@ class _Libvirt:
 
     def remove(self, server: str) -> None:
         def destroy() -> None:
-            with self._unless_gone():
+            with libvirt_client.unless_gone(self._module):
                 self._connection.lookupByUUIDString(server).destroy()
 
         self._check_created(server)
         self._call('end the guest', destroy, _START_TIMEOUT)
-
-    @contextlib.contextmanager
-    def _creating(self, uuid: str) -> Iterator[None]:
-        self._starting.add(uuid)
-        try:
-            yield
-        finally:
-            self._starting.remove(uuid)
 
     def _check_created(self, uuid: str) -> None:
         """Keep the claim of what may still appear, which nobody else would remove."""
@@ -193,36 +159,3 @@ class _Libvirt:
             raise errors.HypervisorError(
                 f'libvirt is still creating {uuid}. Look for the cause in its log.'
             )
-
-    def _function(self, address: PciAddress) -> Any:
-        return self._connection.nodeDeviceLookupByName(_name(address))
-
-    def _find(self, device: Device) -> Any:
-        stem = f'mdev_{device.uuid.replace("-", "_")}'
-        for name in self._connection.listDevices('mdev', 0):
-            if name.startswith(stem):
-                with self._unless_gone():
-                    return self._connection.nodeDeviceLookupByName(name)
-        return None
-
-    @contextlib.contextmanager
-    def _unless_gone(self) -> Iterator[None]:
-        module = self._module
-        try:
-            yield
-        except module.libvirtError as error:
-            gone = module.VIR_ERR_NO_DOMAIN, module.VIR_ERR_NO_NODE_DEVICE
-            if error.get_error_code() not in gone:
-                raise
-
-    def _call(self, what: str, function: Callable[[], T], at_least: float = 0) -> T:
-        try:
-            return bounded.call(function, max(self._timeout, at_least))
-        except Exception as error:
-            raise errors.HypervisorError(
-                f'libvirt could not {what}: {error}. Look for the cause in its log.'
-            ) from error
-
-
-def _name(address: PciAddress) -> str:
-    return '_'.join(('pci', *address.hex_fields))

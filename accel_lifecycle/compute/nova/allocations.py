@@ -7,6 +7,7 @@ from typing import Any
 from accel_lifecycle import errors
 from accel_lifecycle.cloud.placement import Placement
 from accel_lifecycle.compute.nova import hypervisor
+from accel_lifecycle.host.libvirt_client import node_device_name
 from accel_lifecycle.inventory import former_parents
 from accel_lifecycle.inventory.capacity import HostInventory
 from accel_lifecycle.lifecycle import retries
@@ -128,7 +129,7 @@ class Allocations:
         return parent if name != provider and (parent != name or is_virtual) else None
 
     def vgpu_type(self, parent: str) -> str:
-        name = hypervisor.node_device_name(parent)
+        name = node_device_name(parent)
         return self._driver._get_vgpu_type_per_pgpu(name) or ''
 
     def _successors_type(self, parent: str) -> str:

@@ -32,7 +32,6 @@ USED: _Uses = {
     '_get_vgpu_type_per_pgpu': (1,),
     '_host.device_create': (1,),
     '_host.device_define': (1,),
-    '_host.device_lookup_by_name': (1,),
     '_host.device_start': (1,),
     '_host.get_capabilities': (0,),
     '_host.get_connection': (0,),

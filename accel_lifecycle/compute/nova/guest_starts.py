@@ -40,8 +40,6 @@ from accel_lifecycle.model.flavor import has_pci_alias
 _SPAWNS = (OperationKind.SPAWN, OperationKind.REBUILD)
 # How a server in ERROR is started again.
 _RECOVERIES = (OperationKind.HARD_REBOOT, OperationKind.REBUILD)
-# The server could go to another host. A resize is checked before its guest stops.
-_REFUSABLE = (OperationKind.SPAWN, OperationKind.LIVE_MIGRATION)
 # The guest is running already.
 _LIVE = (OperationKind.LIVE_MIGRATION, OperationKind.LIVE_ARRIVAL)
 
@@ -207,7 +205,7 @@ class GuestStarts:
     def _check_options(
         self, instance: Any, kind: OperationKind, allocation: Allocation | None
     ) -> None:
-        if allocation and kind in _REFUSABLE:
+        if allocation and kind.is_refusable:
             self._desktops.check(instance.flavor, allocation)
 
     def _check_fit(
