@@ -30,7 +30,7 @@ from accel_lifecycle.compute.nova import (
 from accel_lifecycle.compute.nova.components import Components
 from accel_lifecycle.compute.nova.requests import Start, flavor_of
 from accel_lifecycle.compute.operations import OperationKind
-from accel_lifecycle.host import libvirt_client, udev
+from accel_lifecycle.host import libvirt_client
 from accel_lifecycle.host.watcher import Watcher
 from accel_lifecycle.lifecycle import retries
 from accel_lifecycle.lifecycle.retries import logged
@@ -49,7 +49,7 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
         compatibility.check(LibvirtDriver, self, absent=['rt'])
         self._accel = Components(self)
         self._operations = self._accel.operations
-        self._watcher = Watcher(self._accel_follow_hardware, ignores=self._accel_knows)
+        self._watcher = Watcher(self._accel_follow_hardware)
         self._novas_vgpus = vgpu_providers.VgpuCensus(
             self._accel.settings.sysfs_root,
             self._accel.allocations,
@@ -73,10 +73,6 @@ class LibvirtDriver(driver.LibvirtDriver):  # type: ignore[misc]
     def cleanup_host(self, host: str) -> None:
         self._watcher.stop()
         super().cleanup_host(host)
-
-    def _accel_knows(self, event: udev.Event) -> bool:
-        # An operation updates our providers. Only a scan finds new totals of Nova's.
-        return self._accel.own_events.take(event) and not self.supported_vgpu_types
 
     def _accel_follow_hardware(self) -> bool:
         node = self._accel.allocations.node

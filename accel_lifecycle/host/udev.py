@@ -1,9 +1,6 @@
 """The kernel's uevents."""
 
-import collections
-from collections.abc import Iterator, Mapping
-import contextlib
-import os
+from collections.abc import Mapping
 import selectors
 from typing import Protocol
 
@@ -16,37 +13,6 @@ class Stream(Protocol):
         """Return the next event if one comes in time. Raise OSError after a loss."""
 
     def close(self) -> None: ...
-
-
-class OwnEvents:
-    """Tells the uevents that this service has caused from all others."""
-
-    def __init__(self) -> None:
-        # Each has an action and a device's name. A service may never hear any.
-        self._expected = collections.deque[tuple[str, str]](maxlen=256)
-
-    @contextlib.contextmanager
-    def causing(self, device: str, *actions: str) -> Iterator[None]:
-        """Expect these events. If the block fails, a late one is news after all."""
-        self._expected.extend((action, device) for action in actions)
-        try:
-            yield
-        except Exception:
-            for action in actions:
-                self._take(action, device)
-            raise
-
-    def take(self, event: Event) -> bool:
-        """Return whether the event is one of ours, which is then expected no more."""
-        device = os.path.basename(event.get('DEVPATH', ''))
-        return self._take(event.get('ACTION', ''), device)
-
-    def _take(self, action: str, device: str) -> bool:
-        try:
-            self._expected.remove((action, device))
-        except ValueError:
-            return False
-        return True
 
 
 def subscribe() -> Stream:

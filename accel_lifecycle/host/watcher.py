@@ -36,16 +36,12 @@ class Watcher:
         a time. An event that comes during a call leads to another. If it returns
         true, it came too early, and is repeated a few times.
     :param interval: also call it when this many seconds have passed without a call.
-    :param ignores: tells whether an event needs no scan.
     """
 
     def __init__(
-        self,
-        on_change: Callable[[], bool | None],
-        interval: float | None = None,
-        ignores: Callable[[udev.Event], bool] = lambda event: False,
+        self, on_change: Callable[[], bool | None], interval: float | None = None
     ) -> None:
-        self._on_change, self._ignores = on_change, ignores
+        self._on_change = on_change
         self._interval = interval or math.inf
         self._stream: udev.Stream | None = None
         self._warned = False
@@ -119,10 +115,10 @@ class Watcher:
             LOG.warning('Device events were lost (%s). Scanning again.', error)
             self._unsubscribe()
             return True
-        if event is None or self._ignores(event):
-            return False
         # An mdev parent announces itself in its own subsystem, whichever that is.
-        return event.get('SUBSYSTEM') in _SUBSYSTEMS or 'MDEV_STATE' in event
+        return event is not None and (
+            event.get('SUBSYSTEM') in _SUBSYSTEMS or 'MDEV_STATE' in event
+        )
 
     def _subscribe(self) -> None:
         if self._stream is not None:

@@ -48,7 +48,6 @@ class Components:
         libvirt = Libvirt(
             driver, settings.device_timeout, autostart=not settings.has_vgpu_schedulers
         )
-        self.own_events = libvirt.own_events
         inventory = HostInventory(settings, Notes(settings.state_path / 'compute'))
         self.allocations = allocations = Allocations(driver, placement, inventory)
         self.servers = servers = NovaServers(

@@ -7,7 +7,7 @@ from nova.virt.libvirt import config as vconfig
 from nova.virt.libvirt import driver as nova_driver
 
 from accel_lifecycle import errors
-from accel_lifecycle.host import domains, udev
+from accel_lifecycle.host import domains
 from accel_lifecycle.host.libvirt_client import (
     Client,
     as_our_error,
@@ -45,7 +45,6 @@ class Libvirt(Client):
         self._driver, self._host, self._autostart = driver, driver._host, autostart
         super().__init__(nova_driver.libvirt, self._host.get_connection, timeout)
         self._version: tuple[int, ...] = ()
-        self.own_events = udev.OwnEvents()
 
     def domains(self) -> list[Domain]:
         return self._call('list the domains', lambda: list(self._domains()))
@@ -76,8 +75,7 @@ class Libvirt(Client):
                 else:
                     self._create(node_device_name(device.parent), device)
 
-        with self.own_events.causing(device.uuid, 'add', 'bind'):
-            self._call(f'create {device}', start)
+        self._call(f'create {device}', start)
 
     def _create(self, parent: str, device: Device) -> None:
         if self._autostart and not device.partition:
@@ -106,10 +104,6 @@ class Libvirt(Client):
                             raise
 
         self._call(f'undefine {device}', undefine)
-
-    def destroy_mdev(self, device: Device) -> None:
-        with self.own_events.causing(device.uuid, 'unbind', 'remove'):
-            super().destroy_mdev(device)
 
     def _domains(self) -> Iterator[Domain]:
         for domain in self._host.list_instance_domains(only_running=False):

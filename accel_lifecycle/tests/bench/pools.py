@@ -19,7 +19,6 @@ def measure(cloud):
     pool = cloud.add_host(
         *map(hardware.t4, cards), device_spec=[kinds.POOL_SPEC], drivers=()
     )
-    pool.machine.sends_events = True
     flavors = [cloud.create_flavor({f'resources:{c}': '1'}) for c in ('VGPU', SMALL)]
     both = cloud, flavors, [stock, pool]
     yield from boot.compare("a pool's empty card against Nova's vGPU", *both, 1.08)

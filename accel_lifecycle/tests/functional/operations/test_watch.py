@@ -2,11 +2,10 @@
 
 import math
 import threading
-import time
 
 from accel_lifecycle.sim import hardware
-from accel_lifecycle.tests.functional import kinds, pools
-from accel_lifecycle.tests.functional.kinds import FPGA, HALF, OTHER_T4, T4
+from accel_lifecycle.tests.functional import kinds
+from accel_lifecycle.tests.functional.kinds import FPGA, OTHER_T4, T4
 
 PROMPTED = 'Reporting at once'
 
@@ -98,51 +97,3 @@ class WatchTest(kinds.TestCase):
             host.machine.set_vfs(address, 32)
 
         self.wait_for(dict.fromkeys(cards, (6, 0)))
-
-
-class OwnEventsTest(pools.TestCase):
-    def scans(self):
-        """Each lists the host's providers. One that is due comes within 2 seconds."""
-        time.sleep(2)
-        return len(self.cloud.placement.tap.calls(r'^GET /resource_providers\?in_tree'))
-
-    def watch(self, host):
-        host.machine.sends_events = True
-        self.cloud.placement.tap.forget_calls()
-
-    def test_a_boot_and_a_delete_on_a_pool_cause_no_scan(self):
-        self.watch(self.add_pool(1))
-
-        self.boot(HALF).delete()
-
-        self.assertEqual(0, self.scans())
-
-    def test_a_vgpu_of_novas_own_still_causes_one(self):
-        host = self.add_host(kinds.NOVA)
-        self.repair(host)
-        self.watch(host)
-
-        self.cloud.boot(self.cloud.create_flavor({'resources:VGPU': '1'}))
-
-        self.wait_until(self.scans, timeout=60)
-
-    def test_a_guests_mdev_that_another_removes_is_made_again(self):
-        self.watch(host := self.add_pool(1))
-        self.boot(HALF).stop()
-        (mdev,) = host.machine.mdevs()
-
-        host.machine.remove_mdev(mdev)
-
-        self.wait_until(lambda: mdev in host.machine.mdevs(), timeout=60)
-
-    def test_a_stuck_mdev_that_goes_later_frees_its_card(self):
-        self.watch(host := self.add_pool(1))
-        server = self.boot(HALF)
-        (mdev,) = host.machine.mdevs()
-        with host.libvirt.tap.fail('^nodedev.destroy', times=None):
-            server.delete()
-        self.assertFree(host, {HALF: 1})
-
-        host.machine.remove_mdev(mdev)
-
-        self.wait_until(lambda: self.free(host) == {T4: pools.EMPTY}, timeout=60)
