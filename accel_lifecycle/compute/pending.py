@@ -131,9 +131,9 @@ class PendingClaims:
     ) -> Usage:
         """Return the provider's allocations as they were when ``own`` was read.
 
-        Every new allocation raises the generation, so the last reading stands if the
-        server's own explains the rise. A deletion raises nothing, so it stands only
-        if it has no other consumer that could have gone unseen.
+        Each new allocation increments the generation, so the last reading is reused if
+        the server's own explains the rise. A deletion leaves the generation as it is,
+        so every other consumer must have a claim here, or be leaving.
 
         :param holders: the servers that have a claim there, pending or not.
         """
@@ -147,6 +147,11 @@ class PendingClaims:
                 self._usages[provider] = usage = Usage(amounts, generation)
                 return usage
         return self.usage(provider, refresh=True)
+
+    def consumers_seen(self, cards: Collection[str]) -> set[str]:
+        """Return the consumers that these providers were last seen to have."""
+        usages = dict(self._usages)
+        return {c for p in usages if p.card in cards for c in usages[p].amounts}
 
     def wrote(self, provider: Provider, old: int, new: int) -> None:
         """Note that our own write has changed the provider's generation."""

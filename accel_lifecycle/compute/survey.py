@@ -52,6 +52,8 @@ class Question(NamedTuple):
     is_newcomer: bool
     #: Why each of some cards has just refused its claim.
     refusals: Mapping[str, str]
+    #: The caller will check the answer, so allocations as old as its own will do.
+    is_checked: bool = False
 
 
 class Answer(NamedTuple):
@@ -244,7 +246,9 @@ class _Survey:
 
     def _usage(self, provider: Provider, occupancy: Occupancy) -> Usage:
         pending, allocation = self._surveyor.pending, self._request.allocation
-        for own in (*allocation.cyborg, *allocation.direct) if allocation else ():
+        for own in (
+            allocation.direct if allocation and self._question.is_checked else ()
+        ):
             if own.provider == provider:
                 holders = {server for server, _ in occupancy.holders}
                 return pending.usage_with(self._request.server, own, holders)
@@ -284,6 +288,13 @@ class _Survey:
         if not others - occupancy.held:
             return
         waiting = amounts.keys() - {server, *(each for each, _ in occupancy.holders)}
+        # No boot gives way to a server that can take back its stuck device instead.
+        can_take_back = any(
+            claim.server == server and own[claim.resource_class]
+            for claim in self._cards[card].stuck
+        )
+        if not self._question.is_newcomer and can_take_back:
+            waiting = set()
         coming = total({c: amounts[c] for c in self._surveyor.servers.booting(waiting)})
         slot_map = occupancy.expecting(others - coming)
         wanted = {demand.size for demand in self._demands}

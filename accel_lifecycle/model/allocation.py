@@ -15,7 +15,7 @@ class ProviderAllocation:
     provider: Provider
     resources: Mapping[str, int]
     traits: frozenset[str] = frozenset()
-    #: The provider's generation when this was read from Placement, if it was.
+    #: A direct provider's generation when this was read from Placement.
     generation: int | None = dataclasses.field(default=None, compare=False)
 
     def __str__(self) -> str:

@@ -79,9 +79,12 @@ class Allocations:
                 # Only a sharing provider, or another host's own, has no parent.
                 self._other_classes.update(resources if uuid == provider.root else ())
             elif provider.is_cyborgs:
-                cyborg.append(self._on_card(provider, resources, raw))
+                cyborg.append(self._with_traits(provider, resources))
             elif provider.is_direct:
-                direct.append(self._on_card(provider, resources, raw))
+                read_at = raw[uuid].get('generation')
+                direct.append(
+                    ProviderAllocation(provider, resources, generation=read_at)
+                )
             elif parent := self.vgpu_parent(provider.name):
                 type_id = self.vgpu_type(parent) or self._successors_type(parent)
                 vgpus.append(VgpuAllocation(parent, type_id, resources))
@@ -101,7 +104,7 @@ class Allocations:
         )
         return Allocation(
             cyborg=tuple(
-                self._on_card(p, amounts, raw)
+                self._with_traits(p, amounts)
                 for p, amounts in found
                 if p and p.is_cyborgs
             )
@@ -170,12 +173,10 @@ class Allocations:
         except errors.StateError:
             return ()
 
-    def _on_card(
-        self, provider: Provider, resources: Mapping[str, int], raw: Mapping[str, Any]
+    def _with_traits(
+        self, provider: Provider, resources: Mapping[str, int]
     ) -> ProviderAllocation:
-        traits = self._placement.traits(provider) if provider.is_cyborgs else ()
-        generation = raw[provider.uuid].get('generation')
-        return ProviderAllocation(provider, resources, frozenset(traits), generation)
+        return ProviderAllocation(provider, resources, self._placement.traits(provider))
 
 
 def _accelerators(raw: Mapping[str, Any]) -> dict[str, dict[str, int]]:

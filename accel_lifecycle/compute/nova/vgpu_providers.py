@@ -72,7 +72,7 @@ class TreeInventory:
 
 
 def _below(tree: Any, node: str) -> list[str]:
-    """Return the UUIDs below the host's own provider, whose data is slow to copy."""
+    """Return the UUIDs of the host's tree but its root, which is slow to copy."""
     return list(tree.get_provider_uuids(node)[1:])
 
 

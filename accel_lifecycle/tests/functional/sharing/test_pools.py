@@ -321,6 +321,23 @@ class MoveTest(pools.TestCase):
         self.assertFree(first, {HALF: 1})
         self.assertTidy()
 
+    def test_a_stuck_vgpus_revert_leaves_a_waiting_boot_its_slot(self):
+        first, second = self.add_pool(1, 'cyborg'), self.add_pool(1, 'cyborg')
+        flavor = self.movable_flavor({f'resources:{HALF}': '1'})
+        server = self.cloud.boot(flavor, first)
+
+        with first.libvirt.tap.fail('^nodedev.undefine', times=None):
+            server.migrate(second)
+            end_boot = self.begin_boot(flavor, first)
+            # The waiting boot would keep Server.revert from returning.
+            url = f'/v2.1/servers/{server.uuid}/action'
+            self.cloud.nova.request('POST', url, {'revertResize': None})
+            self.wait_until(lambda: server.status in ('ACTIVE', 'ERROR'))
+            other = end_boot()
+
+        self.assertHas(server, first)
+        self.assertHas(other, first)
+
     def test_a_resize_to_another_size_on_two_hosts(self):
         first, second = self.add_pool(1), self.add_pool(1)
         server = self.boot(SMALL, first)

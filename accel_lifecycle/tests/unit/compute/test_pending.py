@@ -11,9 +11,11 @@ from accel_lifecycle.tests.unit.compute.test_publisher import (
     CARD,
     EMPTY,
     LARGE,
+    OTHER,
     SMALL,
     SPEC,
 )
+from accel_lifecycle.tests.unit.faults import test_pools
 
 
 class UsageTest(base.BenchTestCase):
@@ -81,3 +83,16 @@ class UsageTest(base.BenchTestCase):
         self.host.delete('second')
 
         self.assertEqual(EMPTY, self.free())
+
+    def test_a_boot_gives_way_to_a_rival_that_came_while_it_waited(self):
+        self.machine.plug(hardware.v100(OTHER))
+        self.host.repair()
+        self.host.schedule('server', self.provider, SMALL)
+        request = self.host.for_direct('server')
+        self.host.schedule('rival', self.provider, LARGE)
+
+        self.host.start(request)
+
+        self.assertEqual({OTHER}, self.placement.allocation('server').cards)
+        self.host.start(self.host.for_direct('rival'))
+        self.assertEqual({CARD: {}, OTHER: {SMALL: 1}}, test_pools.free(self.host))
