@@ -55,6 +55,16 @@ class UsageTest(base.BenchTestCase):
 
         self.assertRaisesRegex(errors.DeviceBusy, 'no room', self.boot, 'server', SMALL)
 
+    def test_a_boot_that_follows_anothers_allocation_reads_before_it_writes(self):
+        self.host.schedule('first', self.provider, SMALL)
+        writes = []
+        self.placement.before_change = writes.append
+
+        self.boot('second', SMALL)
+
+        self.assertEqual(['inventory'], writes)
+        self.assertEqual({}, self.free())
+
     def test_an_allocation_that_has_gone_unseen_refuses_no_boot(self):
         self.placement.allocate('migration', self.provider, {LARGE: 1})
         self.host.repair()
