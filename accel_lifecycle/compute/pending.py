@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from accel_lifecycle.cloud.placement import Placement, Usage
 from accel_lifecycle.lifecycle.nova_queries import Servers
-from accel_lifecycle.model.allocation import ProviderAllocation
 from accel_lifecycle.model.capacity import Capacity
 from accel_lifecycle.model.claim import Claim
 from accel_lifecycle.model.provider import Provider
@@ -125,33 +124,6 @@ class PendingClaims:
         if refresh or not (usage := self._usages.get(provider)):
             self._usages[provider] = usage = self._placement.usage(provider)
         return usage
-
-    def usage_with(
-        self, server: str, own: ProviderAllocation, holders: Collection[str]
-    ) -> Usage:
-        """Return the provider's allocations as they were when ``own`` was read.
-
-        Each new allocation increments the generation, so the last reading is reused if
-        the server's own explains the rise. A deletion leaves the generation as it is,
-        so every other consumer must have a claim here, or be leaving.
-
-        :param holders: the servers that have a claim there, pending or not.
-        """
-        self._expire()
-        provider = own.provider
-        if last := self._usages.get(provider):
-            generation = last.generation + (server not in last.amounts)
-            staying = self.staying(provider.card, last.amounts).keys()
-            if own.generation == generation and staying <= {server, *holders}:
-                amounts = {**last.amounts, server: own.resources}
-                self._usages[provider] = usage = Usage(amounts, generation)
-                return usage
-        return self.usage(provider, refresh=True)
-
-    def consumers_seen(self, cards: Collection[str]) -> set[str]:
-        """Return the consumers that these providers were last seen to have."""
-        usages = dict(self._usages)
-        return {c for p in usages if p.card in cards for c in usages[p].amounts}
 
     def wrote(self, provider: Provider, old: int, new: int) -> None:
         """Note that our own write has changed the provider's generation."""

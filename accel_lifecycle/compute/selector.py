@@ -365,23 +365,13 @@ class Selector:
     def _choose_and_rewrite(
         self, request: Request, allocated: _Allocated, cards: set[str]
     ) -> _Allocated:
-        """Return the new allocation.
-
-        :param cards: the addresses of the providers that are still to be published.
-        """
+        """Return the new allocation, and add its providers' addresses to ``cards``."""
         server, movable = request.server, _movable(request, allocated)
-        choose = functools.partial(self._choose, request, allocated)
-        best = choose(movable, self._pending.of(server), is_checked=True)
-        kept = cards & {each.provider.card for each in best if each.provider.is_direct}
-        if self._publishing_finds_rivals(kept):
-            best = choose(movable, self._pending.of(server))
-        elif best == allocated:
-            cards -= kept
-            return best
+        best = self._choose(request, allocated, movable, self._pending.of(server))
         cards.update(each.provider.card for each in best)
 
         def stay() -> _Allocated:
-            return choose((), self._pending.of(server))
+            return self._choose(request, allocated, (), self._pending.of(server))
 
         try:
             # Placement refuses if the provider has filled up meanwhile.
@@ -393,16 +383,6 @@ class Selector:
             raise
         return best if is_done else stay()
 
-    def _publishing_finds_rivals(self, cards: Collection[str]) -> bool:
-        """Publish a choice, and return whether it has missed another's allocation.
-
-        A choice that takes another's room changes ``reserved``. That write conflicts
-        with any allocation that we have not seen, and the publisher then reads them.
-        """
-        known = self._pending.consumers_seen(cards)
-        self._publisher.update(cards)
-        return not self._pending.consumers_seen(cards) <= known
-
     def _choose(
         self,
         request: Request,
@@ -411,7 +391,6 @@ class Selector:
         replaced: Collection[PendingClaim] = (),
         *,
         is_newcomer: bool = True,
-        is_checked: bool = False,
     ) -> _Allocated:
         """Make pending claims for the best slots, and return their allocation."""
         server, ledger = request.server, self._inventory.ledger
@@ -422,9 +401,7 @@ class Selector:
         # Providers where the server already has claims take no more of its allocation.
         settled = self._claimed_providers(server) if movable else ()
         barred = dict.fromkeys(settled, '') | self.refusals(server)
-        question = Question(
-            request, allocated, movable, replaced, is_newcomer, barred, is_checked
-        )
+        question = Question(request, allocated, movable, replaced, is_newcomer, barred)
         try:
             _, pending, chosen = self._surveyor.choose(question)
         except errors.DeviceBusy:

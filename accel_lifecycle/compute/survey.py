@@ -10,7 +10,7 @@ from typing import NamedTuple
 from oslo_log import log as logging
 
 from accel_lifecycle import errors
-from accel_lifecycle.cloud.placement import Placement, Usage
+from accel_lifecycle.cloud.placement import Placement
 from accel_lifecycle.compute.pending import (
     Amounts,
     Occupancy,
@@ -52,8 +52,6 @@ class Question(NamedTuple):
     is_newcomer: bool
     #: Why each of some cards has just refused its claim.
     refusals: Mapping[str, str]
-    #: The caller will check the answer, so allocations as old as its own will do.
-    is_checked: bool = False
 
 
 class Answer(NamedTuple):
@@ -236,23 +234,15 @@ class _Survey:
         """Add the card's allocations to its slot map, and compare its traits."""
         occupancy, provider = self._unread.pop(card), self._providers[card]
         try:
-            usage = retries.call(lambda: self._usage(provider, occupancy))
+            usage = retries.call(
+                lambda: self._surveyor.pending.usage(provider, refresh=True)
+            )
             retries.call(lambda: self._narrow(card, self._has_traits_of))
         except errors.CloudError as error:
             LOG.warning('Going by the ledger for %s: %s', provider.name, error)
             self._narrow(card, lambda card, home: False)
         else:
             self._add_allocations(card, occupancy, usage.amounts)
-
-    def _usage(self, provider: Provider, occupancy: Occupancy) -> Usage:
-        pending, allocation = self._surveyor.pending, self._request.allocation
-        for own in (
-            allocation.direct if allocation and self._question.is_checked else ()
-        ):
-            if own.provider == provider:
-                holders = {server for server, _ in occupancy.holders}
-                return pending.usage_with(self._request.server, own, holders)
-        return pending.usage(provider, refresh=True)
 
     def _has_traits_of(self, card: str, home: str) -> bool:
         """Compare two providers, since a flavor may name a trait added by hand."""
@@ -288,13 +278,6 @@ class _Survey:
         if not others - occupancy.held:
             return
         waiting = amounts.keys() - {server, *(each for each, _ in occupancy.holders)}
-        # No boot gives way to a server that can take back its stuck device instead.
-        can_take_back = any(
-            claim.server == server and own[claim.resource_class]
-            for claim in self._cards[card].stuck
-        )
-        if not self._question.is_newcomer and can_take_back:
-            waiting = set()
         coming = total({c: amounts[c] for c in self._surveyor.servers.booting(waiting)})
         slot_map = occupancy.expecting(others - coming)
         wanted = {demand.size for demand in self._demands}

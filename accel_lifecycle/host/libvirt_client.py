@@ -55,10 +55,13 @@ class Client:
     def _function(self, address: PciAddress) -> Any:
         return self._connect().nodeDeviceLookupByName(node_device_name(str(address)))
 
+    def _mdev_names(self) -> Any:
+        return self._connect().listDevices('mdev', 0)
+
     def _find(self, device: Device) -> Any:
         stem = f'mdev_{device.uuid.replace("-", "_")}'
         # The rest of the name depends on libvirt's version and the kind of parent.
-        for name in self._connect().listDevices('mdev', 0):
+        for name in self._mdev_names():
             if name.startswith(stem):
                 with unless_gone(self._module):
                     return self._connect().nodeDeviceLookupByName(name)

@@ -15,8 +15,6 @@ class ProviderAllocation:
     provider: Provider
     resources: Mapping[str, int]
     traits: frozenset[str] = frozenset()
-    #: A direct provider's generation when this was read from Placement.
-    generation: int | None = dataclasses.field(default=None, compare=False)
 
     def __str__(self) -> str:
         return f'{_amounts(self.resources)} on {self.provider.name}'

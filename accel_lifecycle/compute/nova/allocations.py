@@ -81,10 +81,7 @@ class Allocations:
             elif provider.is_cyborgs:
                 cyborg.append(self._with_traits(provider, resources))
             elif provider.is_direct:
-                read_at = raw[uuid].get('generation')
-                direct.append(
-                    ProviderAllocation(provider, resources, generation=read_at)
-                )
+                direct.append(ProviderAllocation(provider, resources))
             elif parent := self.vgpu_parent(provider.name):
                 type_id = self.vgpu_type(parent) or self._successors_type(parent)
                 vgpus.append(VgpuAllocation(parent, type_id, resources))

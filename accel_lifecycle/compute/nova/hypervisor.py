@@ -105,6 +105,10 @@ class Libvirt(Client):
 
         self._call(f'undefine {device}', undefine)
 
+    def _mdev_names(self) -> Any:
+        """Return none if libvirt has no node devices, so a release turns to sysfs."""
+        return self._host.list_mediated_devices()
+
     def _domains(self) -> Iterator[Domain]:
         for domain in self._host.list_instance_domains(only_running=False):
             with unless_gone(self._module):

@@ -103,8 +103,6 @@ class Publisher:
         This calls Placement only where a figure has changed, and raises nothing.
         """
         is_unwritable = bool(self._inventory.ledger.write_error)
-        if not (cards or is_unwritable):
-            return
         with retries.logged('update Placement'):
             self._list_if_new(cards)
             discovery = self._inventory.discovery()

@@ -1,7 +1,5 @@
 """Hosts whose cards the allocator chooses among, and what Placement says is free."""
 
-import threading
-
 from accel_lifecycle.sim import hardware
 from accel_lifecycle.tests.functional import kinds
 from accel_lifecycle.tests.functional.kinds import HALF, SMALL, WHOLE
@@ -24,25 +22,6 @@ class TestCase(kinds.TestCase):
 
     def boot(self, size, host=None, amount=1, specs=None):
         return self.cloud.boot(self.direct_flavor(size, amount, specs), host)
-
-    def begin_boot(self, flavor, host):
-        """Hold a boot after its claim, as a slow volume does. The result ends it."""
-        from nova.compute.manager import ComputeManager
-
-        has_come, may_go = threading.Event(), threading.Event()
-        prepare = ComputeManager._prep_block_device
-
-        def wait(*args, **kwargs):
-            if not has_come.is_set():
-                has_come.set()
-                may_go.wait(120)
-            return prepare(*args, **kwargs)
-
-        self.patch(ComputeManager, '_prep_block_device', wait)
-        boot = self.in_background(self.cloud.boot, flavor, host)
-        self.addCleanup(may_go.set)
-        self.assertTrue(has_come.wait(60))
-        return lambda: may_go.set() or boot.result()
 
     def free(self, host):
         """By provider, the classes that have room. None may be over capacity."""

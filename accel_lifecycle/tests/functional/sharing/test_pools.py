@@ -67,18 +67,6 @@ class PoolTest(pools.TestCase):
             [], self.cloud.placement.tap.calls('^(PUT|POST|DELETE)')[before:]
         )
 
-    def test_a_boot_and_a_delete_on_an_empty_card_cost_one_call_each(self):
-        host = self.add_pool(1)
-        provider = self.cloud.placement.device_providers()[f'compute1_accel_{T4}']
-        tap = self.cloud.placement.tap
-        tap.forget_calls()
-
-        self.boot(HALF).delete()
-
-        url = f'/resource_providers/{provider.uuid}/'
-        self.assertEqual([f'PUT {url}inventories'] * 2, tap.calls(url))
-        self.assertFree(host, EMPTY)
-
     def test_types_of_one_size_share_a_card_only_where_the_driver_allows(self):
         spec = kinds.POOL_SPEC | {'vgpu_types': ['GRID T4-4?']}
         other = 'CUSTOM_VGPU_GRID_T4_4Q'
@@ -320,23 +308,6 @@ class MoveTest(pools.TestCase):
         self.repair()
         self.assertFree(first, {HALF: 1})
         self.assertTidy()
-
-    def test_a_stuck_vgpus_revert_leaves_a_waiting_boot_its_slot(self):
-        first, second = self.add_pool(1, 'cyborg'), self.add_pool(1, 'cyborg')
-        flavor = self.movable_flavor({f'resources:{HALF}': '1'})
-        server = self.cloud.boot(flavor, first)
-
-        with first.libvirt.tap.fail('^nodedev.undefine', times=None):
-            server.migrate(second)
-            end_boot = self.begin_boot(flavor, first)
-            # The waiting boot would keep Server.revert from returning.
-            url = f'/v2.1/servers/{server.uuid}/action'
-            self.cloud.nova.request('POST', url, {'revertResize': None})
-            self.wait_until(lambda: server.status in ('ACTIVE', 'ERROR'))
-            other = end_boot()
-
-        self.assertHas(server, first)
-        self.assertHas(other, first)
 
     def test_a_resize_to_another_size_on_two_hosts(self):
         first, second = self.add_pool(1), self.add_pool(1)

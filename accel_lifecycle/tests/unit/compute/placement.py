@@ -42,7 +42,7 @@ class Placement:
 
     def allocation(self, consumer):
         grants = (
-            ProviderAllocation(p, a[consumer], generation=self._generations[p])
+            ProviderAllocation(p, a[consumer])
             for p, a in self._amounts.items()
             if consumer in a
         )
