@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from accel_lifecycle.cloud.placement import Placement, Usage
 from accel_lifecycle.lifecycle.nova_queries import Servers
+from accel_lifecycle.model.allocation import ProviderAllocation
 from accel_lifecycle.model.capacity import Capacity
 from accel_lifecycle.model.claim import Claim
 from accel_lifecycle.model.provider import Provider
@@ -124,6 +125,21 @@ class PendingClaims:
         if refresh or not (usage := self._usages.get(provider)):
             self._usages[provider] = usage = self._placement.usage(provider)
         return usage
+
+    def presume(self, server: str, own: ProviderAllocation) -> Usage | None:
+        """Take a provider that was last seen empty to have gained only this."""
+        self._expire()
+        last, card = self._usages.get(own.provider), own.provider.card
+        if not last or server in last.amounts or self.staying(card, last.amounts):
+            return None
+        amounts = {**last.amounts, server: own.resources}
+        self._usages[own.provider] = usage = Usage(amounts, last.generation + 1)
+        return usage
+
+    def is_confirmed(self, provider: Provider, presumed: Usage) -> bool:
+        """Return whether Placement has taken a write at the presumed generation."""
+        now = self._usages.get(provider, presumed)
+        return now.amounts is presumed.amounts and now.generation > presumed.generation
 
     def wrote(self, provider: Provider, old: int, new: int) -> None:
         """Note that our own write has changed the provider's generation."""

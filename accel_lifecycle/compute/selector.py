@@ -16,7 +16,7 @@ import uuid
 from oslo_log import log as logging
 
 from accel_lifecycle import errors
-from accel_lifecycle.cloud.placement import Placement
+from accel_lifecycle.cloud.placement import Placement, Usage
 from accel_lifecycle.cloud.service import Outage
 from accel_lifecycle.compute.pending import PendingClaim, PendingClaims
 from accel_lifecycle.compute.providers.publisher import Publisher
@@ -33,6 +33,7 @@ from accel_lifecycle.model.allocation import Allocation, ProviderAllocation
 from accel_lifecycle.model.claim import PENDING_ARQ, Claim, ClaimState
 from accel_lifecycle.model.device import Device
 from accel_lifecycle.model.numa import Candidates
+from accel_lifecycle.model.provider import Provider
 from accel_lifecycle.model.traits import DEVICE
 
 LOG = logging.getLogger(__name__)
@@ -114,7 +115,9 @@ class Selector:
         self._moved_early.discard(server)
         return has_moved
 
-    def select(self, request: Request) -> Allocation | None:
+    def select(
+        self, request: Request, *, may_presume: bool = True
+    ) -> Allocation | None:
         """Choose slots for a server that arrives, and return its allocation then.
 
         Raise DeviceBusy if the host has no room for it.
@@ -142,9 +145,10 @@ class Selector:
                 raise
             LOG.warning('Going by the drains that the host knows of: %s', error)
         cards = {each.provider.card for each in allocated}
+        presumed = self._presume(server, allocated) if may_presume else {}
         try:
             with self._lock:
-                chosen = self._choose_and_rewrite(request, allocated, cards)
+                chosen = self._choose_and_rewrite(request, allocated, cards, presumed)
         except errors.Error as error:
             # A migration's guest has been stopped on the strength of its reservation.
             stands = isinstance(error, errors.DeviceBusy) and _cover(
@@ -157,6 +161,10 @@ class Selector:
             chosen = allocated
         finally:
             self._publisher.update(cards)
+        for provider in presumed if chosen == allocated else ():
+            if not self._pending.is_confirmed(provider, presumed[provider]):
+                self._pending.replace(self._pending.of(server))
+                return self.select(request, may_presume=False)
         parts = (*allocation.cyborg, *allocation.direct)
         parts = (*(each for each in parts if each not in allocated), *chosen)
         return dataclasses.replace(
@@ -362,12 +370,27 @@ class Selector:
                 return self._rewrite(server, allocated, best.allocated)
         return True
 
+    def _presume(self, server: str, allocated: _Allocated) -> dict[Provider, Usage]:
+        """Spare the first guest of a pool a reading, which its write replaces."""
+        own, *others = allocated
+        is_one_size = not others and len(own.resources) == 1
+        if not (is_one_size and own.provider.is_direct) or self._pending.of(server):
+            return {}
+        card = self._inventory.direct.read().get(PciAddress.parse(own.provider.card))
+        usage = card and len(card.classes) > 1 and self._pending.presume(server, own)
+        return {own.provider: usage} if usage else {}
+
     def _choose_and_rewrite(
-        self, request: Request, allocated: _Allocated, cards: set[str]
+        self,
+        request: Request,
+        allocated: _Allocated,
+        cards: set[str],
+        presumed: Collection[Provider],
     ) -> _Allocated:
         """Return the new allocation, and add its providers' addresses to ``cards``."""
         server, movable = request.server, _movable(request, allocated)
-        best = self._choose(request, allocated, movable, self._pending.of(server))
+        replaced = self._pending.of(server)
+        best = self._choose(request, allocated, movable, replaced, presumed)
         cards.update(each.provider.card for each in best)
 
         def stay() -> _Allocated:
@@ -389,6 +412,7 @@ class Selector:
         allocated: _Allocated,
         movable: Collection[ProviderAllocation] = (),
         replaced: Collection[PendingClaim] = (),
+        presumed: Collection[Provider] = (),
         *,
         is_newcomer: bool = True,
     ) -> _Allocated:
@@ -401,7 +425,9 @@ class Selector:
         # Providers where the server already has claims take no more of its allocation.
         settled = self._claimed_providers(server) if movable else ()
         barred = dict.fromkeys(settled, '') | self.refusals(server)
-        question = Question(request, allocated, movable, replaced, is_newcomer, barred)
+        question = Question(
+            request, allocated, movable, replaced, is_newcomer, barred, presumed
+        )
         try:
             _, pending, chosen = self._surveyor.choose(question)
         except errors.DeviceBusy:

@@ -52,6 +52,8 @@ class Question(NamedTuple):
     is_newcomer: bool
     #: Why each of some cards has just refused its claim.
     refusals: Mapping[str, str]
+    #: The providers whose allocations need not be read.
+    presumed: Collection[Provider] = ()
 
 
 class Answer(NamedTuple):
@@ -233,9 +235,10 @@ class _Survey:
     def _read(self, card: str) -> None:
         """Add the card's allocations to its slot map, and compare its traits."""
         occupancy, provider = self._unread.pop(card), self._providers[card]
+        refresh = provider not in self._question.presumed
         try:
             usage = retries.call(
-                lambda: self._surveyor.pending.usage(provider, refresh=True)
+                lambda: self._surveyor.pending.usage(provider, refresh=refresh)
             )
             retries.call(lambda: self._narrow(card, self._has_traits_of))
         except errors.CloudError as error:

@@ -67,6 +67,18 @@ class PoolTest(pools.TestCase):
             [], self.cloud.placement.tap.calls('^(PUT|POST|DELETE)')[before:]
         )
 
+    def test_a_boot_and_a_delete_on_an_empty_card_cost_one_call_each(self):
+        host = self.add_pool(1)
+        provider = self.cloud.placement.device_providers()[f'compute1_accel_{T4}']
+        tap = self.cloud.placement.tap
+        tap.forget_calls()
+
+        self.boot(HALF).delete()
+
+        url = f'/resource_providers/{provider.uuid}/'
+        self.assertEqual([f'PUT {url}inventories'] * 2, tap.calls(url))
+        self.assertFree(host, EMPTY)
+
     def test_types_of_one_size_share_a_card_only_where_the_driver_allows(self):
         spec = kinds.POOL_SPEC | {'vgpu_types': ['GRID T4-4?']}
         other = 'CUSTOM_VGPU_GRID_T4_4Q'

@@ -1,12 +1,20 @@
-"""The allocations that Nova deletes unseen, and the host's last reading of them."""
+"""The host's last reading of a provider's allocations, and when it stands."""
 
 from unittest import mock
 
+from accel_lifecycle import errors
 from accel_lifecycle.compute import pending
 from accel_lifecycle.sim import hardware
 from accel_lifecycle.tests.unit import base
 from accel_lifecycle.tests.unit.compute import host
-from accel_lifecycle.tests.unit.compute.test_publisher import CARD, EMPTY, SMALL, SPEC
+from accel_lifecycle.tests.unit.compute.test_publisher import (
+    CARD,
+    EMPTY,
+    LARGE,
+    OTHER,
+    SMALL,
+    SPEC,
+)
 
 
 class DepartureTest(base.BenchTestCase):
@@ -50,3 +58,54 @@ class DepartureTest(base.BenchTestCase):
 
         usage.assert_not_called()
         self.assertEqual({self.provider: {SMALL: 1}}, self.placement.free())
+
+
+class PresumptionTest(base.BenchTestCase):
+    def setUp(self):
+        super().setUp()
+        self.machine.plug(*map(hardware.v100, (CARD, OTHER)))
+        self.bench.configure(SPEC, extra=host.HOOKS)
+        self.host = host.ComputeHost(self.bench)
+        self.placement = self.host.placement
+        self.provider, self.other = sorted(self.placement.free(), key=lambda p: p.card)
+        self.host.schedule('server', self.provider, SMALL)
+
+    def start(self):
+        self.host.start(self.host.for_direct('server'))
+
+    def assertGivesWay(self):
+        self.placement.allocate('migration', self.provider, {LARGE: 1})
+
+        self.start()
+
+        self.assertEqual({OTHER}, self.placement.allocation('server').cards)
+        expected = {self.provider: {}, self.other: {SMALL: 1}}
+        self.assertEqual(expected, self.placement.free())
+
+    def test_the_first_guest_of_a_card_reads_no_allocations(self):
+        with mock.patch.object(self.placement, 'usage') as usage:
+            self.start()
+
+        usage.assert_not_called()
+        expected = {self.provider: {SMALL: 1}, self.other: EMPTY}
+        self.assertEqual(expected, self.placement.free())
+
+    def test_a_conflict_reveals_a_rival(self):
+        self.assertGivesWay()
+
+    def test_a_write_that_fails_confirms_nothing(self):
+        def fail_once(what):
+            self.placement.before_change = lambda what: None
+            raise errors.ConfigError('Not now.')
+
+        self.placement.before_change = fail_once
+
+        self.assertGivesWay()
+
+    def test_a_server_that_has_lost_its_allocation_chooses_only_twice(self):
+        request = self.host.for_direct('server')
+        self.placement.deallocate('server')
+        self.placement.allocate('gone', self.provider, {})
+        self.placement.deallocate('gone')
+
+        self.assertEqual(1, len(self.host.start(request).mdevs))
