@@ -266,7 +266,8 @@ class Operations:
         was_rewritten = operation.may_be_rewritten
         # An error may hide a rewrite that Placement has taken.
         operation.may_be_rewritten = True
-        allocation = self.selector.select(request)
+        is_boot = operation.kind is OperationKind.SPAWN
+        allocation = self.selector.select(request, may_presume=is_boot)
         operation.may_be_rewritten = was_rewritten or allocation != request.allocation
         operation.cards |= allocation.cards if allocation else set()
         return dataclasses.replace(request, allocation=allocation)

@@ -127,7 +127,7 @@ class PendingClaims:
         return usage
 
     def presume(self, server: str, own: ProviderAllocation) -> Usage | None:
-        """Take a provider that was last seen empty to have gained only this."""
+        """Add the allocation to the last reading, if that shows an empty provider."""
         self._expire()
         last, card = self._usages.get(own.provider), own.provider.card
         if not last or server in last.amounts or self.staying(card, last.amounts):

@@ -116,11 +116,13 @@ class Selector:
         return has_moved
 
     def select(
-        self, request: Request, *, may_presume: bool = True
+        self, request: Request, *, may_presume: bool = False
     ) -> Allocation | None:
         """Choose slots for a server that arrives, and return its allocation then.
 
         Raise DeviceBusy if the host has no room for it.
+
+        :param may_presume: it is a boot, so a second choice would strand no guest.
         """
         server, allocation = request.server, request.allocation
         if allocation is None:
@@ -161,10 +163,10 @@ class Selector:
             chosen = allocated
         finally:
             self._publisher.update(cards)
-        for provider in presumed if chosen == allocated else ():
+        for provider in presumed:
             if not self._pending.is_confirmed(provider, presumed[provider]):
                 self._pending.replace(self._pending.of(server))
-                return self.select(request, may_presume=False)
+                return self.select(request)
         parts = (*allocation.cyborg, *allocation.direct)
         parts = (*(each for each in parts if each not in allocated), *chosen)
         return dataclasses.replace(
@@ -371,7 +373,7 @@ class Selector:
         return True
 
     def _presume(self, server: str, allocated: _Allocated) -> dict[Provider, Usage]:
-        """Spare the first guest of a pool a reading, which its write replaces."""
+        """Guess an empty pool's allocations. The write of ``reserved`` tests that."""
         own, *others = allocated
         is_one_size = not others and len(own.resources) == 1
         if not (is_one_size and own.provider.is_direct) or self._pending.of(server):
@@ -385,13 +387,16 @@ class Selector:
         request: Request,
         allocated: _Allocated,
         cards: set[str],
-        presumed: Collection[Provider],
+        presumed: dict[Provider, Usage],
     ) -> _Allocated:
         """Return the new allocation, and add its providers' addresses to ``cards``."""
         server, movable = request.server, _movable(request, allocated)
         replaced = self._pending.of(server)
         best = self._choose(request, allocated, movable, replaced, presumed)
         cards.update(each.provider.card for each in best)
+        if best != allocated:
+            # It leaves that provider, or else reads it in order to stay.
+            presumed.clear()
 
         def stay() -> _Allocated:
             return self._choose(request, allocated, (), self._pending.of(server))
@@ -436,7 +441,8 @@ class Selector:
                     request, allocated, movable, replaced, is_newcomer=is_newcomer
                 )
             # Count its allocation as gone, or a rival for the card would fail too.
-            self._pending.expect_departure(server)
+            own = {each.provider.card for each in allocated}
+            self._pending.expect_departure(server, own)
             raise
         self._pending.cancel_departure(server)
         self._pending.replace(replaced, pending)

@@ -4,6 +4,7 @@ from unittest import mock
 
 from accel_lifecycle import errors
 from accel_lifecycle.compute import pending
+from accel_lifecycle.compute.operations import OperationKind
 from accel_lifecycle.sim import hardware
 from accel_lifecycle.tests.unit import base
 from accel_lifecycle.tests.unit.compute import host
@@ -109,3 +110,30 @@ class PresumptionTest(base.BenchTestCase):
         self.placement.deallocate('gone')
 
         self.assertEqual(1, len(self.host.start(request).mdevs))
+
+    def test_a_migration_that_a_boots_guess_refuses_does_not_fail_that_boot_too(self):
+        self.host.schedule('other', self.other, LARGE)
+        self.host.start(self.host.for_direct('other'))
+        self.placement.allocate('moving', self.provider, {LARGE: 1})
+        selector, request = self.host.wiring.selector, self.host.for_direct('moving')
+        publisher = self.host.wiring.publisher
+        update = publisher.update
+
+        def reserve_first(cards):
+            with mock.patch.object(publisher, 'update'):
+                self.assertRaises(errors.DeviceBusy, selector.select, request)
+            self.patch(publisher, 'update', update)
+            update(cards)
+
+        self.patch(publisher, 'update', reserve_first)
+
+        self.start()
+
+        self.assertEqual({CARD}, self.placement.allocation('server').cards)
+
+    def test_a_move_presumes_nothing(self):
+        spy = mock.patch.object(self.placement, 'usage', wraps=self.placement.usage)
+        with spy as usage:
+            self.host.start(self.host.for_direct('server'), OperationKind.MOVE)
+
+        usage.assert_called_once_with(self.provider)
