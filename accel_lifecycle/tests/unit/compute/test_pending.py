@@ -7,8 +7,8 @@ from accel_lifecycle.compute import pending
 from accel_lifecycle.compute.operations import OperationKind
 from accel_lifecycle.sim import hardware
 from accel_lifecycle.tests.unit import base
-from accel_lifecycle.tests.unit.compute import host
-from accel_lifecycle.tests.unit.compute.test_publisher import (
+from accel_lifecycle.tests.unit.compute import host, two_cards
+from accel_lifecycle.tests.unit.compute.two_cards import (
     CARD,
     EMPTY,
     LARGE,
@@ -61,14 +61,9 @@ class DepartureTest(base.BenchTestCase):
         self.assertEqual({self.provider: {SMALL: 1}}, self.placement.free())
 
 
-class PresumptionTest(base.BenchTestCase):
+class PresumptionTest(two_cards.TestCase):
     def setUp(self):
         super().setUp()
-        self.machine.plug(*map(hardware.v100, (CARD, OTHER)))
-        self.bench.configure(SPEC, extra=host.HOOKS)
-        self.host = host.ComputeHost(self.bench)
-        self.placement = self.host.placement
-        self.provider, self.other = sorted(self.placement.free(), key=lambda p: p.card)
         self.host.schedule('server', self.provider, SMALL)
 
     def start(self):

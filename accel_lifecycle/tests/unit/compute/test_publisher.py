@@ -5,31 +5,21 @@ from unittest import mock
 from accel_lifecycle import errors
 from accel_lifecycle.model import condition_traits
 from accel_lifecycle.model.condition import Condition, State
-from accel_lifecycle.sim import hardware
-from accel_lifecycle.tests.unit import base
-from accel_lifecycle.tests.unit.compute import host
+from accel_lifecycle.tests.unit.compute import two_cards
+from accel_lifecycle.tests.unit.compute.two_cards import (
+    CARD,
+    EMPTY,
+    OTHER,
+    SMALL,
+)
 
-CARD, OTHER = '0000:01:00.0', '0000:02:00.0'
-SMALL, LARGE = 'CUSTOM_VGPU_GRID_V100_8Q', 'CUSTOM_VGPU_GRID_V100_16Q'
-EMPTY = {SMALL: 2, LARGE: 1}
-SPEC = {
-    'vendor_id': '10de',
-    'vgpu_types': '*-8Q,*-16Q',
-    'owner': 'nova',
-    'partitioning': 'equal',
-}
 DRAIN = condition_traits.trait_of(Condition(State.DRAINED, 'fan'))
 
 
-class PublisherTest(base.BenchTestCase):
+class PublisherTest(two_cards.TestCase):
     def setUp(self):
         super().setUp()
-        self.machine.plug(*map(hardware.v100, (CARD, OTHER)))
-        self.bench.configure(SPEC, extra=host.HOOKS)
-        self.host = host.ComputeHost(self.bench)
-        self.placement = self.host.placement
         self.publisher = self.host.operations.publisher
-        self.provider, self.other = sorted(self.placement.free(), key=lambda p: p.card)
         self.writes = []
         self.placement.before_change = self.writes.append
 
