@@ -90,13 +90,13 @@ class _Libvirt(libvirt_client.Client):
         self, module: Any, connection: Any, timeout: float, virt_type: str
     ) -> None:
         super().__init__(module, lambda: connection, timeout)
-        self._connection, self._is_kvm = connection, virt_type != 'qemu'
+        self._is_kvm = virt_type != 'qemu'
 
     def domains(self) -> list[Domain]:
         """Return the domains, and of each that runs also what it will next start as."""
 
         def read() -> Iterator[Domain]:
-            for domain in self._connection.listAllDomains(0):
+            for domain in self._connect().listAllDomains(0):
                 with libvirt_client.unless_gone(self._module):
                     is_running = bool(domain.isActive())
                     yield domains.parse(domain.XMLDesc(0), is_running)
@@ -111,7 +111,7 @@ class _Libvirt(libvirt_client.Client):
 
         def create() -> None:
             with self._creating(device.uuid):
-                self._connection.nodeDeviceCreateXML(xml, 0)
+                self._connect().nodeDeviceCreateXML(xml, 0)
 
         self._call(f'create {device}', create)
 
@@ -137,18 +137,18 @@ class _Libvirt(libvirt_client.Client):
 
         def create() -> None:
             with self._creating(server):
-                self._connection.createXML(xml, _AUTODESTROY)
+                self._connect().createXML(xml, _AUTODESTROY)
 
         self._call('start the guest', create, _START_TIMEOUT)
 
     def reset(self, server: str) -> None:
-        find = self._connection.lookupByUUIDString
+        find = self._connect().lookupByUUIDString
         self._call('reset the guest', lambda: find(server).reset(0), _START_TIMEOUT)
 
     def remove(self, server: str) -> None:
         def destroy() -> None:
             with libvirt_client.unless_gone(self._module):
-                self._connection.lookupByUUIDString(server).destroy()
+                self._connect().lookupByUUIDString(server).destroy()
 
         self._check_created(server)
         self._call('end the guest', destroy, _START_TIMEOUT)
